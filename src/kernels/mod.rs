@@ -1,0 +1,1 @@
+//! Arithmetic on slices. Nothing here knows of graphs or tensors.

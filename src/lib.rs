@@ -1,0 +1,4 @@
+//! An offline optimizer and CPU evaluator for TensorFlow graphs.
+
+#[allow(unsafe_code)]
+pub mod kernels;
