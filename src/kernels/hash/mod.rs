@@ -1,0 +1,1 @@
+//! The string hashes that TensorFlow buckets features with.

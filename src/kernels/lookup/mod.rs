@@ -1,0 +1,1 @@
+//! Reading and combining the rows of embedding tables.

@@ -1,0 +1,281 @@
+//! The thread pool: the caller and its workers take numbered tasks from a shared queue.
+//!
+//! The queue has one section for each thread. A thread starts on its own and then helps with the others, so that
+//! consecutive steps find their part of a tensor in the same core's cache. The caller never waits for a worker to wake.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::denormals::FlushDenormals;
+use super::memory::SharedSlice;
+
+/// Long enough to bridge the serial steps between two parallel ones; waking a parked thread takes tens of microseconds.
+const SPIN_TIME: Duration = Duration::from_micros(300);
+const SPINS_BETWEEN_YIELDS: usize = 128;
+const MAX_THREADS: usize = 1024;
+
+/// The gate counts the workers inside a job in its low bits, then has this flag, then the number of the job.
+const OPEN: u64 = 1 << 16;
+const INSIDE: u64 = OPEN - 1;
+const NEXT_JOB: u64 = OPEN << 1;
+
+thread_local! {
+    static WORKER_INDEX: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The number of this thread within its pool, from 1, or 0 on a thread that is no worker.
+pub fn worker_index() -> usize {
+    WORKER_INDEX.get()
+}
+
+/// A handle to a pool. Clones share the workers, which start on first use and end with the last handle.
+#[derive(Clone, Default)]
+pub struct Threads {
+    pool: Option<Arc<Pool>>,
+}
+
+impl Threads {
+    /// `count` includes the calling thread.
+    pub fn new(count: usize) -> Self {
+        Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))) }
+    }
+
+    pub const fn single() -> Self {
+        Self { pool: None }
+    }
+
+    pub fn count(&self) -> usize {
+        self.pool.as_ref().map_or(1, |pool| pool.shared.sections.len())
+    }
+
+    /// Calls `job` once with each number below `tasks`, with denormals flushed. A caller who finds the pool busy, as a
+    /// nested call does, runs its tasks itself and in order. A panic in a task is raised here.
+    pub fn run(&self, tasks: usize, job: &(dyn Fn(usize) + Sync)) {
+        let _flush = FlushDenormals::enable();
+        match &self.pool {
+            Some(pool) if tasks > 1 && pool.try_reserve() => pool.run(&Job { tasks, call: job }),
+            _ => (0..tasks).for_each(job),
+        }
+    }
+
+    /// Calls `job` with the number and the elements of each chunk of `data`. The last chunk may be shorter.
+    pub fn for_chunks<T: Send>(&self, data: &mut [T], chunk_len: usize, job: impl Fn(usize, &mut [T]) + Sync) {
+        let (len, chunk_len) = (data.len(), chunk_len.max(1));
+        let data = SharedSlice::new(data);
+        self.run(len.div_ceil(chunk_len), &|index| {
+            let start = index * chunk_len;
+            // SAFETY: each index is run once, and the chunks do not overlap.
+            job(index, unsafe { data.slice(start..start + chunk_len.min(len - start)) });
+        });
+    }
+
+    /// These threads if `work` (in multiply-adds, or the like) repays handing some of it over, and else the caller alone.
+    pub fn for_work(&self, work: usize) -> &Threads {
+        static SINGLE: Threads = Threads::single();
+        if work >= 1 << 18 { self } else { &SINGLE }
+    }
+}
+
+impl std::fmt::Debug for Threads {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Threads({})", self.count())
+    }
+}
+
+struct Job<'a> {
+    tasks: usize,
+    call: &'a (dyn Fn(usize) + Sync),
+}
+
+/// Keeps a value that one thread writes often off the cache lines of others.
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded<T>(T);
+
+struct Pool {
+    reserved: AtomicBool,
+    shared: Arc<Shared>,
+    workers: OnceLock<Vec<Thread>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    gate: Padded<AtomicU64>,
+    /// Points to a [`Job`] while the gate is open or a worker is inside.
+    job: AtomicPtr<()>,
+    /// How many tasks were taken from each section of the queue.
+    sections: Box<[Padded<AtomicUsize>]>,
+    parked: AtomicUsize,
+    stop: AtomicBool,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Pool {
+    fn new(count: usize) -> Self {
+        let shared = Shared { sections: (0..count).map(|_| Padded::default()).collect(), ..Shared::default() };
+        Self { reserved: AtomicBool::new(false), shared: Arc::new(shared), workers: OnceLock::new() }
+    }
+
+    fn try_reserve(&self) -> bool {
+        !self.reserved.load(Relaxed) && !self.reserved.swap(true, Acquire)
+    }
+
+    /// If the system refuses a thread, the others take its share.
+    fn start_workers(&self) -> Vec<Thread> {
+        let start = |index| {
+            let shared = Arc::clone(&self.shared);
+            let worker = thread::Builder::new().name(format!("graphfuse-{index}")).spawn(move || shared.serve(index));
+            Some(worker.ok()?.thread().clone())
+        };
+        (1..self.shared.sections.len()).map_while(start).collect()
+    }
+
+    /// Runs a job on the reserved pool, and frees the pool.
+    fn run(&self, job: &Job) {
+        let shared = &*self.shared;
+        let workers = self.workers.get_or_init(|| self.start_workers());
+        shared.sections.iter().for_each(|taken| taken.0.store(0, Relaxed));
+        shared.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+        shared.gate.0.fetch_add(NEXT_JOB | OPEN, SeqCst);
+        if shared.parked.load(SeqCst) > 0 {
+            workers.iter().take(job.tasks - 1).for_each(Thread::unpark);
+        }
+        shared.take_tasks(job, 0);
+        shared.gate.0.fetch_and(!OPEN, SeqCst);
+        while !spin_until(|| shared.gate.0.load(Acquire) & INSIDE == 0) {
+            thread::yield_now();
+        }
+        let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.reserved.store(false, Release);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, SeqCst);
+        self.workers.get().into_iter().flatten().for_each(Thread::unpark);
+    }
+}
+
+impl Shared {
+    fn take_tasks(&self, job: &Job, home: usize) {
+        let count = self.sections.len();
+        let start_of = |section: usize| section * (job.tasks / count) + section.min(job.tasks % count);
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for section in (home..count).chain(0..home) {
+                let (tasks, taken) = (start_of(section)..start_of(section + 1), &self.sections[section].0);
+                while taken.load(Relaxed) < tasks.len() {
+                    if let Some(task) = tasks.clone().nth(taken.fetch_add(1, Relaxed)) {
+                        (job.call)(task);
+                    }
+                }
+            }
+        }));
+        if let Err(panic) = outcome {
+            self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(panic);
+        }
+    }
+
+    fn serve(&self, index: usize) {
+        WORKER_INDEX.set(index);
+        let _flush = FlushDenormals::enable();
+        let mut last_job = 0;
+        while self.wait_for_job_after(last_job) {
+            let entered = self.gate.0.fetch_update(Acquire, Relaxed, |gate| (gate & OPEN != 0).then_some(gate + 1));
+            last_job = entered.unwrap_or_else(|gate| gate) / NEXT_JOB;
+            if entered.is_ok() {
+                // SAFETY: the job was stored before the gate opened, and its owner waits until no worker is inside.
+                self.take_tasks(unsafe { &*self.job.load(Relaxed).cast::<Job>() }, index);
+                self.gate.0.fetch_sub(1, Release);
+            }
+        }
+    }
+
+    /// Returns false once the pool is gone.
+    fn wait_for_job_after(&self, last_job: u64) -> bool {
+        let has_news = || self.gate.0.load(SeqCst) / NEXT_JOB != last_job || self.stop.load(SeqCst);
+        let mut idle_since = Instant::now();
+        while !spin_until(has_news) {
+            if idle_since.elapsed() < SPIN_TIME {
+                thread::yield_now();
+                continue;
+            }
+            self.parked.fetch_add(1, SeqCst);
+            if !has_news() {
+                thread::park();
+            }
+            self.parked.fetch_sub(1, SeqCst);
+            idle_since = Instant::now();
+        }
+        !self.stop.load(SeqCst)
+    }
+}
+
+/// Spins for a few microseconds at most, and tells whether the condition came true.
+fn spin_until(condition: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS_BETWEEN_YIELDS {
+        if condition() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    fn assert_runs_each_task_once(threads: &Threads, tasks: usize) {
+        let mut counts = vec![0; tasks * 2];
+        threads.for_chunks(&mut counts, 2, |index, chunk| chunk.iter_mut().for_each(|count| *count += index + 1));
+        assert!(counts.iter().enumerate().all(|(at, &count)| count == at / 2 + 1));
+    }
+
+    #[test]
+    fn each_task_runs_once() {
+        for count in 0..5 {
+            let threads = Threads::new(count);
+            (0..40).for_each(|tasks| assert_runs_each_task_once(&threads, tasks));
+        }
+    }
+
+    #[test]
+    fn callers_share_a_pool_and_calls_nest() {
+        let threads = Threads::new(3);
+        thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..30).for_each(|_| threads.run(4, &|_| assert_runs_each_task_once(&threads, 5))));
+            }
+        });
+    }
+
+    #[test]
+    fn a_panic_on_a_worker_reaches_the_caller_and_spares_the_pool() {
+        let (threads, both) = (Threads::new(2), Barrier::new(2));
+        for _ in 0..2 {
+            let job = |_| {
+                both.wait();
+                assert!(worker_index() == 0, "on the worker");
+            };
+            let panic = catch_unwind(AssertUnwindSafe(|| threads.run(2, &job))).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"on the worker"));
+            // The second round has to wake a parked worker.
+            while threads.pool.as_ref().unwrap().shared.parked.load(SeqCst) == 0 {
+                thread::yield_now();
+            }
+        }
+        assert_runs_each_task_once(&threads, 9);
+    }
+}
