@@ -1,0 +1,101 @@
+//! Which tensors callers feed and fetch.
+
+use super::Model;
+use crate::error::{Result, bail, suggest};
+use crate::ops::{Effect, Fact};
+
+/// Chooses what to compute. The default is a SavedModel's default signature, or a graph's placeholders and sinks.
+///
+/// ```
+/// let mut selection = graphfuse::Selection::default();
+/// selection.outputs = vec!["scores".into(), "top_k:1".into()];
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Tensors to compute, as `name` or `name:1`.
+    pub outputs: Vec<String>,
+    /// Tensors that callers feed although they are not placeholders.
+    pub inputs: Vec<String>,
+    /// The key of one of a SavedModel's signatures.
+    pub signature: Option<String>,
+}
+
+/// A tensor under the key by which callers know it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub key: String,
+    /// Its name in the main graph.
+    pub tensor: String,
+    /// The type and shape that the signature declares.
+    pub declared: Fact,
+}
+
+impl Endpoint {
+    pub fn named(tensor: &str) -> Self {
+        Self { key: tensor.to_owned(), tensor: tensor.to_owned(), declared: Fact::UNKNOWN }
+    }
+}
+
+/// One way to call a model, such as a signature.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Interface {
+    pub inputs: Vec<Endpoint>,
+    pub outputs: Vec<Endpoint>,
+}
+
+impl Model {
+    /// Resolves a selection, and checks that every tensor in it exists.
+    pub(crate) fn interface(&self, selection: &Selection) -> Result<Interface> {
+        let named = |names: &[String]| names.iter().map(|name| Endpoint::named(name)).collect::<Vec<_>>();
+        let mut interface = match (&selection.signature, selection.outputs.is_empty() && !self.signatures.is_empty()) {
+            (None, false) => Interface { inputs: self.placeholders(), outputs: Vec::new() },
+            (key, _) => self.signature(key.as_deref())?.clone(),
+        };
+        if !selection.outputs.is_empty() {
+            interface.outputs = named(&selection.outputs);
+        } else if self.signatures.is_empty() {
+            interface.outputs = named(&self.likely_outputs());
+        }
+        for endpoint in named(&selection.inputs) {
+            let port = self.graph.tensor(&endpoint.tensor)?;
+            if !interface.inputs.iter().any(|input| self.graph.tensor(&input.tensor) == Ok(port)) {
+                interface.inputs.push(endpoint);
+            }
+        }
+        for endpoint in interface.inputs.iter().chain(&interface.outputs) {
+            self.graph.tensor(&endpoint.tensor)?;
+        }
+        Ok(interface)
+    }
+
+    /// The signature with this key; without one, `serving_default` or the only signature.
+    pub(crate) fn signature(&self, key: Option<&str>) -> Result<&Interface> {
+        let only = self.signatures.values().next().filter(|_| key.is_none() && self.signatures.len() == 1);
+        if let Some(found) = self.signatures.get(key.unwrap_or("serving_default")).or(only) {
+            return Ok(found);
+        }
+        let keys: Vec<&str> = self.signatures.keys().map(String::as_str).collect();
+        match key {
+            _ if keys.is_empty() => bail!("the model has no signatures; name its tensors with --outputs"),
+            Some(key) => bail!("there is no signature `{key}` among {}{}", keys.join(", "), suggest(key, keys.clone())),
+            None => bail!("there is no `serving_default`; choose one of {} with --signature", keys.join(", ")),
+        }
+    }
+
+    fn placeholders(&self) -> Vec<Endpoint> {
+        let inputs = self.graph.nodes().filter(|(_, node)| node.effect() == Effect::Input);
+        inputs.map(|(_, node)| Endpoint::named(node.name())).collect()
+    }
+
+    /// The tensors of the nodes that nothing depends on.
+    pub(crate) fn likely_outputs(&self) -> Vec<String> {
+        let sinks = self.graph.nodes().filter(|(_, node)| node.dependents().next().is_none());
+        let gives_a_value = |node: &crate::graph::Node| node.output_count() > 0 || node.def().is_none();
+        let (leaves, computed): (Vec<_>, Vec<_>) =
+            sinks.filter(|(_, node)| gives_a_value(node)).partition(|(_, node)| node.inputs().is_empty());
+        let chosen = if computed.is_empty() { leaves } else { computed };
+        let ports = chosen.into_iter().flat_map(|(id, node)| (0..node.output_count().max(1)).map(move |i| id.port(i)));
+        ports.map(|port| self.graph.tensor_name(port)).collect()
+    }
+}

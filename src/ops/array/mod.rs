@@ -1,0 +1,3 @@
+//! The array ops.
+
+pub fn register(_table: &mut super::Table) {}

@@ -1,0 +1,3 @@
+//! The control ops.
+
+pub fn register(_table: &mut super::Table) {}

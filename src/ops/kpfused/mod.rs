@@ -1,0 +1,3 @@
+//! The kpfused ops.
+
+pub fn register(_table: &mut super::Table) {}

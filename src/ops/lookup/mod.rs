@@ -1,0 +1,3 @@
+//! The lookup ops.
+
+pub fn register(_table: &mut super::Table) {}

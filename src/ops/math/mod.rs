@@ -1,0 +1,3 @@
+//! The math ops.
+
+pub fn register(_table: &mut super::Table) {}

@@ -1,0 +1,52 @@
+//! The op table: for each op its signature, flags, inference and kernel. Ops see attributes and facts, never a graph.
+
+mod attr;
+mod def;
+mod environment;
+mod expand;
+mod fact;
+mod kernel;
+pub mod signature;
+mod site;
+mod table;
+#[cfg(test)]
+pub mod testing;
+mod value;
+
+pub mod array;
+mod basic;
+pub mod control;
+pub mod kpfused;
+pub mod lookup;
+pub mod math;
+pub mod nn;
+pub mod parsing;
+pub mod sparse;
+pub mod state;
+pub mod strings;
+
+pub(crate) use attr::attrs;
+pub use attr::{Attr, Attrs, FromAttr, FunctionRef};
+pub use def::{Effect, OpDef, Target};
+pub use environment::Environment;
+pub use expand::{Builder, NodeId, Port};
+pub use fact::{Contents, Dim, Dims, Fact, MOST_TRACKED_ELEMENTS, broadcast_dims};
+pub use kernel::{Call, Inputs, Kernel, Setup, kernel};
+pub use signature::Signature;
+pub use site::{Site, resolve_axis, same_shape, same_values, scalars};
+pub use table::{Table, all, find};
+pub use value::{Object, Resources, Value, Variable, resource_name};
+
+const FAMILIES: &[fn(&mut Table)] = &[
+    array::register,
+    basic::register,
+    control::register,
+    kpfused::register,
+    lookup::register,
+    math::register,
+    nn::register,
+    parsing::register,
+    sparse::register,
+    state::register,
+    strings::register,
+];

@@ -1,0 +1,3 @@
+//! The nn ops.
+
+pub fn register(_table: &mut super::Table) {}

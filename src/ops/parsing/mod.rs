@@ -1,0 +1,3 @@
+//! The parsing ops.
+
+pub fn register(_table: &mut super::Table) {}

@@ -1,0 +1,3 @@
+//! The sparse ops.
+
+pub fn register(_table: &mut super::Table) {}

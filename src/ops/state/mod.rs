@@ -1,0 +1,3 @@
+//! The state ops.
+
+pub fn register(_table: &mut super::Table) {}

@@ -1,0 +1,3 @@
+//! The strings ops.
+
+pub fn register(_table: &mut super::Table) {}
