@@ -13,7 +13,6 @@ mod portable;
 mod x86;
 
 pub use isa::Isa;
-#[allow(unused_imports)]
 pub(crate) use isa::with_simd;
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
