@@ -1,3 +1,21 @@
-//! The state ops.
+//! Ops on what outlives one op: variables, hash tables, tensor lists and tensor arrays.
 
-pub fn register(_table: &mut super::Table) {}
+mod checkpoints;
+mod delegate;
+mod hash_table;
+mod keys;
+mod tables;
+mod text_file;
+mod updates;
+mod variables;
+
+pub use hash_table::{HashTable, index_entries};
+pub use keys::Keys;
+pub use text_file::TextFileLayout;
+
+pub fn register(table: &mut super::Table) {
+    checkpoints::register(table);
+    tables::register(table);
+    updates::register(table);
+    variables::register(table);
+}
