@@ -1,3 +1,11 @@
-//! The control ops.
+//! Control flow: the dataflow ops of TensorFlow 1, and the ops that run functions.
 
-pub fn register(_table: &mut super::Table) {}
+mod dataflow;
+mod functional;
+
+pub use functional::is_true;
+
+pub fn register(table: &mut super::Table) {
+    dataflow::register(table);
+    functional::register(table);
+}

@@ -1,0 +1,210 @@
+//! Runs a program: the one loop over steps, and the steps that steer it.
+
+use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use super::RunOptions;
+use super::plan::{Action, Loop, PlanId, Program, Slot, Step};
+use super::workspace::{Workspace, release};
+use crate::error::{Error, Result, bail, ensure};
+use crate::ops::control::is_true;
+use crate::ops::{Call, Environment, Inputs, Kernel, Value};
+
+/// A fault in a kernel fails one call, and not the server around it.
+#[inline]
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::unsupported(format_args!(
+            "a fault in graphfuse stopped the kernel: {}",
+            message.unwrap_or("unknown")
+        )))
+    })
+}
+
+/// The state of one run.
+pub struct Machine<'a> {
+    program: &'a Program,
+    environment: &'a Environment,
+    options: &'a RunOptions,
+    workspace: &'a mut Workspace,
+    depth: usize,
+    iterations: u64,
+    calls: u64,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(
+        program: &'a Program,
+        environment: &'a Environment,
+        options: &'a RunOptions,
+        workspace: &'a mut Workspace,
+    ) -> Self {
+        Self { program, environment, options, workspace, depth: 0, iterations: 0, calls: 0 }
+    }
+
+    /// Takes a plan's arguments from the workspace's `transfer`, and leaves its results there.
+    pub fn run(&mut self, id: PlanId) -> Result<()> {
+        let plan = &self.program.plans[id];
+        let mut slots = self.workspace.take_slots(id, plan);
+        self.store(&plan.arguments, &mut slots);
+        self.run_steps(&plan.steps, &mut slots)?;
+        self.load(&plan.results, &slots);
+        self.release(&plan.leftovers, &mut slots);
+        self.workspace.return_slots(id, slots);
+        Ok(())
+    }
+
+    fn run_steps(&mut self, steps: &[Step], slots: &mut [Value]) -> Result<()> {
+        for step in steps {
+            if !step.gates.iter().any(|&gate| matches!(slots[gate as usize], Value::Dead)) {
+                self.run_step(step, slots).map_err(|error| step.label.blame(error))?;
+                if let Some(token) = step.token {
+                    slots[token as usize] = Value::Variant(self.workspace.token.clone());
+                }
+            }
+            self.release(&step.releases, slots);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run_step(&mut self, step: &Step, slots: &mut [Value]) -> Result<()> {
+        self.options.check()?;
+        match &step.action {
+            Action::Kernel(kernel) => self.run_kernel(&**kernel, step, slots)?,
+            Action::Loop(inner) => return self.run_loop(inner, slots),
+            _ => self.run_functions(step, slots)?,
+        }
+        self.store(&step.outputs, slots);
+        Ok(())
+    }
+
+    #[inline]
+    fn run_kernel(&mut self, kernel: &dyn Kernel, step: &Step, slots: &mut [Value]) -> Result<()> {
+        let tracing = self.options.trace.as_ref().map(|trace| (trace, Instant::now()));
+        let donated = step.donation.map(|slot| take(&mut slots[slot as usize]));
+        let Workspace { pool, transfer, .. } = self.workspace;
+        let mut call = Call::new(Inputs::new(slots, &step.inputs), transfer, pool, &self.environment.threads);
+        if let Some(value) = donated {
+            call.donate(value);
+        }
+        catch_panic(|| kernel.run(&mut call))?;
+        if let Some((trace, began)) = tracing {
+            trace.record(&step.label, began);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_functions(&mut self, step: &Step, slots: &mut [Value]) -> Result<()> {
+        let selector = || Inputs::new(slots, &step.inputs).tensor(0);
+        let (callee, arguments) = match &step.action {
+            Action::Call(callee) => (*callee, &step.inputs[..]),
+            Action::If { then, otherwise } => {
+                (if is_true(selector()?)? { *then } else { *otherwise }, &step.inputs[1..])
+            }
+            Action::Case(branches) => {
+                let index = selector()?;
+                ensure!(index.rank() == 0, "the branch index must be a scalar, but its shape is {:?}", index.shape());
+                let chosen = usize::try_from(index.int()?).unwrap_or(usize::MAX).min(branches.len() - 1);
+                (branches[chosen], &step.inputs[1..])
+            }
+            Action::While { condition, body } => return self.run_while(*condition, *body, step, slots),
+            Action::Fail(error) => return Err(error.clone()),
+            _ => bail!("the step was never prepared"),
+        };
+        // Recursion can take as long as any loop.
+        Self::count(&mut self.calls, "function calls", self.environment)?;
+        self.load(arguments, slots);
+        self.release(&step.releases, slots);
+        self.call(callee, step.outputs.len())
+    }
+
+    fn run_while(&mut self, condition: PlanId, body: PlanId, step: &Step, slots: &mut [Value]) -> Result<()> {
+        let count = step.inputs.len();
+        let mut variables = self.workspace.take_list();
+        variables.extend(step.inputs.iter().map(|&slot| slots[slot as usize].clone()));
+        self.release(&step.releases, slots);
+        loop {
+            self.options.check()?;
+            self.workspace.transfer.extend_from_slice(&variables);
+            self.call(condition, 1)?;
+            let Workspace { pool, transfer, .. } = self.workspace;
+            let goes_on = is_true(transfer[0].tensor()?)?;
+            transfer.drain(..).for_each(|value| release(pool, value));
+            transfer.append(&mut variables);
+            if !goes_on {
+                self.workspace.return_list(variables);
+                return Ok(());
+            }
+            Self::count(&mut self.iterations, "loop iterations", self.environment)?;
+            self.call(body, count)?;
+            let given = self.workspace.transfer.len();
+            ensure!(given == count, "the loop has {count} variables, but its body gives {given}");
+            variables.append(&mut self.workspace.transfer);
+        }
+    }
+
+    fn call(&mut self, callee: PlanId, needed_results: usize) -> Result<()> {
+        self.depth += 1;
+        self.environment.limits.check_call_depth(self.depth)?;
+        self.run(callee)?;
+        self.depth -= 1;
+        let results = &self.workspace.transfer;
+        ensure!(results.len() >= needed_results, "the function gives {} results, not {needed_results}", results.len());
+        let is_dead = |value: &Value| matches!(value, Value::Dead);
+        ensure!(!results.iter().any(is_dead), "a result of the function lies on a branch that was not taken");
+        Ok(())
+    }
+
+    /// A frame goes on for as long as any value reaches a NextIteration.
+    #[inline(never)]
+    fn run_loop(&mut self, inner: &Loop, slots: &mut [Value]) -> Result<()> {
+        self.depth += 1;
+        self.environment.limits.check_call_depth(self.depth)?;
+        loop {
+            self.run_steps(&inner.steps, slots)?;
+            let mut goes_on = false;
+            for &(written, read) in &inner.carried {
+                let value = take(&mut slots[written as usize]);
+                goes_on |= !matches!(value, Value::Dead);
+                slots[read as usize] = value;
+            }
+            if !goes_on {
+                self.depth -= 1;
+                return Ok(());
+            }
+            Self::count(&mut self.iterations, "loop iterations", self.environment)?;
+        }
+    }
+
+    fn count(counter: &mut u64, what: &str, environment: &Environment) -> Result<()> {
+        let limit = environment.limits.max_loop_iterations;
+        ensure!(*counter < limit, Limit: "the run takes more than {limit} {what}; raise --max-loop-iterations");
+        *counter += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn load(&mut self, sources: &[Slot], slots: &[Value]) {
+        self.workspace.transfer.extend(sources.iter().map(|&slot| slots[slot as usize].clone()));
+    }
+
+    #[inline]
+    fn store(&mut self, targets: &[Slot], slots: &mut [Value]) {
+        let Workspace { pool, transfer, .. } = self.workspace;
+        while let Some(value) = transfer.pop() {
+            match targets.get(transfer.len()).and_then(|&slot| slots.get_mut(slot as usize)) {
+                Some(slot) if matches!(slot, Value::Dead) => *slot = value,
+                _ => release(pool, value),
+            }
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, finished: &[Slot], slots: &mut [Value]) {
+        finished.iter().for_each(|&slot| release(&mut self.workspace.pool, take(&mut slots[slot as usize])));
+    }
+}

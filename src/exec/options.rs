@@ -1,0 +1,93 @@
+//! The options of a session, and those of one run.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::Trace;
+use crate::error::{Result, ensure};
+use crate::kernels::threads::Threads;
+use crate::limits::Limits;
+use crate::model::{Model, Selection};
+use crate::ops::{Environment, Resources};
+
+/// How to plan a [`Session`](crate::Session).
+///
+/// ```
+/// let mut options = graphfuse::SessionOptions::default();
+/// options.selection.outputs = vec!["scores".into()];
+/// options.threads = 1;
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionOptions {
+    /// What to compute.
+    pub selection: Selection,
+    /// The most threads that work on one run, the caller's included. The default, 0, is one for each core.
+    ///
+    /// A run that finds the workers busy with another does all its work on its caller's thread.
+    pub threads: usize,
+    /// Bounds on memory and work.
+    pub limits: Limits,
+    /// Whether convolutions may use Winograd's algorithm, which is faster and rounds differently. The default is yes.
+    pub winograd: bool,
+    /// Folders besides its own in which the model may read files, such as vocabularies.
+    pub allowed_folders: Vec<PathBuf>,
+}
+
+impl Default for SessionOptions {
+    fn default() -> Self {
+        let (selection, limits) = Default::default();
+        Self { selection, threads: 0, limits, winograd: true, allowed_folders: Vec::new() }
+    }
+}
+
+impl SessionOptions {
+    /// What the kernels of a model share under these options.
+    pub(crate) fn environment(&self, model: &Model) -> Environment {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let folder_of = |path: &PathBuf| match path.parent() {
+            Some(parent) if !path.is_dir() => PathBuf::from(".").join(parent),
+            _ => path.clone(),
+        };
+        Environment {
+            threads: Threads::new(if self.threads == 0 { cores() } else { self.threads }),
+            limits: self.limits.clone(),
+            resources: Resources::default(),
+            winograd: self.winograd,
+            model_folder: model.path.as_ref().map(folder_of),
+            allowed_folders: self.allowed_folders.clone(),
+        }
+    }
+}
+
+/// Ways to stop one run early, with an error of the kind [`Interrupted`](crate::ErrorKind::Interrupted).
+///
+/// Both are looked at before each step, so a step that has begun ends first.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+///
+/// let mut options = graphfuse::RunOptions::default();
+/// options.deadline = Some(Instant::now() + Duration::from_millis(50));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// When to give up.
+    pub deadline: Option<Instant>,
+    /// A flag that any thread may set to stop the run.
+    pub cancel: Option<Arc<AtomicBool>>,
+    #[doc(hidden)]
+    pub trace: Option<Arc<Trace>>,
+}
+
+impl RunOptions {
+    #[inline]
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.deadline.is_none_or(|at| Instant::now() < at), Interrupted: "the run passed its deadline");
+        ensure!(self.cancel.as_ref().is_none_or(|flag| !flag.load(Relaxed)), Interrupted: "the run was cancelled");
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! What planning makes: steps that read and write numbered slots, with every name and attribute resolved.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use crate::error::Error;
+use crate::graph::{Node, NodeId};
+use crate::ops::{Kernel, Value};
+
+/// Where one value is kept during a run.
+pub type Slot = u32;
+
+/// Takes the place of an output that nothing reads.
+pub const UNREAD: Slot = Slot::MAX;
+
+/// The position of a plan in its [`Program`].
+pub type PlanId = usize;
+
+/// The plan of a main graph, followed by those of the functions that it reaches.
+pub struct Program {
+    pub plans: Vec<Plan>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub slot_count: usize,
+    /// Slots that are filled once and never released.
+    pub constants: Vec<(Slot, Value)>,
+    /// Where each argument goes, or [`UNREAD`].
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
+    /// The slots that are still filled after the last step, and are not constants.
+    pub leftovers: Vec<Slot>,
+}
+
+pub struct Step {
+    pub action: Action,
+    pub inputs: Box<[Slot]>,
+    pub outputs: Box<[Slot]>,
+    /// The step is skipped if any of these is dead.
+    pub gates: Box<[Slot]>,
+    /// Made alive when the step runs, for the gates of those that have a control edge from it.
+    pub token: Option<Slot>,
+    /// The slots of which this step is the last reader.
+    pub releases: Box<[Slot]>,
+    /// The one among them that the kernel may overwrite.
+    pub donation: Option<Slot>,
+    /// Whether a run may leave this step out.
+    pub is_conditional: bool,
+    pub label: Arc<Label>,
+}
+
+pub enum Action {
+    /// Waits for the kernel of this node.
+    Unprepared(NodeId),
+    Kernel(Arc<dyn Kernel>),
+    Call(PlanId),
+    If {
+        then: PlanId,
+        otherwise: PlanId,
+    },
+    Case(Box<[PlanId]>),
+    While {
+        condition: PlanId,
+        body: PlanId,
+    },
+    /// The nodes between Enter and Exit.
+    Loop(Box<Loop>),
+    /// The op has no kernel.
+    Missing,
+    /// Planning failed here, which matters only if the step runs.
+    Fail(Error),
+}
+
+pub struct Loop {
+    pub steps: Vec<Step>,
+    /// For each NextIteration: the slot that it writes, and the one that the next iteration reads.
+    pub carried: Vec<(Slot, Slot)>,
+    /// The inputs that every iteration sees. The others are dead after the first.
+    pub invariants: Vec<Slot>,
+}
+
+/// Says which node a step computes, in errors and profiles.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Label {
+    pub name: SmolStr,
+    pub op: SmolStr,
+    /// The nodes of the original model that this one stands for.
+    pub origins: Vec<SmolStr>,
+}
+
+impl Label {
+    pub(super) fn of(node: &Node) -> Self {
+        Self { name: node.name().clone(), op: node.op().into(), origins: node.origins.clone() }
+    }
+
+    #[cold]
+    pub(super) fn blame(&self, error: Error) -> Error {
+        if self.name.is_empty() { error } else { error.at_node(&self.name, &self.op) }
+    }
+}
+
+impl Step {
+    pub fn new(action: Action, label: Label, inputs: Vec<Slot>, outputs: Vec<Slot>) -> Self {
+        Self {
+            action,
+            inputs: inputs.into(),
+            outputs: outputs.into(),
+            gates: Box::default(),
+            token: None,
+            releases: Box::default(),
+            donation: None,
+            is_conditional: false,
+            label: Arc::new(label),
+        }
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Slot> {
+        self.inputs.iter().chain(&self.gates).copied()
+    }
+}
+
+/// Visits each step, and those within it.
+pub fn visit<'a>(steps: &'a [Step], visitor: &mut impl FnMut(&'a Step)) {
+    for step in steps {
+        visitor(step);
+        if let Action::Loop(inner) = &step.action {
+            visit(&inner.steps, visitor);
+        }
+    }
+}
+
+/// The steps that have none within them.
+pub fn leaves_mut(steps: &mut [Step]) -> Vec<&mut Step> {
+    let (mut leaves, mut blocks) = (Vec::new(), vec![steps]);
+    while let Some(block) = blocks.pop() {
+        for step in block {
+            if !matches!(step.action, Action::Loop(_)) {
+                leaves.push(step);
+            } else if let Action::Loop(inner) = &mut step.action {
+                blocks.push(&mut inner.steps);
+            }
+        }
+    }
+    leaves
+}

@@ -1,0 +1,94 @@
+//! Loads a plan's weights and prepares its kernels, on all threads.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::lower::Draft;
+use super::machine::catch_panic;
+use super::plan::{Action, Plan, Step, UNREAD, leaves_mut};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, NodeId};
+use crate::kernels::threads::Threads;
+use crate::ops::{Environment, Kernel, Setup, Value};
+use crate::tensor::Constant;
+
+/// The kernels of one graph, so that its plans share their packed weights. The key says which outputs are read.
+#[derive(Default)]
+pub struct KernelCache(Mutex<FxHashMap<(NodeId, Vec<bool>), Arc<dyn Kernel>>>);
+
+impl KernelCache {
+    fn get_or_prepare(
+        &self,
+        graph: &Graph,
+        id: NodeId,
+        step: &Step,
+        environment: &Environment,
+    ) -> Result<Arc<dyn Kernel>> {
+        let key = (id, step.outputs.iter().map(|&slot| slot != UNREAD).collect::<Vec<_>>());
+        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kernel) = lock().get(&key) {
+            return Ok(kernel.clone());
+        }
+        weights_of(graph, id).try_for_each(|weight| check_expansion(weight, environment))?;
+        let (name, outputs_read) = (graph[id].name(), &key.1);
+        let prepared =
+            graph.with_site(id, |&site| catch_panic(|| Setup { site, name, environment, outputs_read }.prepare()));
+        let kernel: Arc<dyn Kernel> =
+            prepared.ok_or_else(|| Error::unsupported("there is no kernel for this op"))??.into();
+        lock().insert(key, kernel.clone());
+        Ok(kernel)
+    }
+}
+
+/// A weight that cannot be loaded fails the plan. A kernel that cannot be prepared fails its step.
+pub fn complete(draft: Draft, graph: &Graph, cache: &KernelCache, environment: &Environment) -> Result<Plan> {
+    let Draft { mut plan, weights } = draft;
+    let load = |index: usize| {
+        let (slot, weight, node) = &weights[index];
+        let loaded = check_expansion(weight, environment).and_then(|()| weight.tensor());
+        loaded.map(|tensor| (*slot, Value::from(tensor.clone()))).map_err(|error| graph[*node].blame(error))
+    };
+    let costs: Vec<usize> = weights.iter().map(|weight| weight.1.byte_len()).collect();
+    plan.constants.extend(spread(&environment.threads, &costs, load).collect::<Result<Vec<_>>>()?);
+
+    let waiting = |step: &Step| if let Action::Unprepared(id) = step.action { Some(id) } else { None };
+    let jobs: Vec<_> =
+        leaves_mut(&mut plan.steps).into_iter().filter_map(|step| Some((waiting(step)?, step))).collect();
+    let cost = |id| weights_of(graph, id).fold(0usize, |total, weight| total.saturating_add(weight.byte_len()));
+    let costs: Vec<usize> = jobs.iter().map(|job| cost(job.0)).collect();
+    let prepare = |index: usize| cache.get_or_prepare(graph, jobs[index].0, jobs[index].1, environment);
+    let kernels: Vec<_> = spread(&environment.threads, &costs, prepare).collect();
+    for ((id, step), kernel) in jobs.into_iter().zip(kernels) {
+        let consumed = graph[id].def().and_then(|def| step.inputs.get(def.consumes?).copied());
+        let is_sole_use =
+            |slot: &_| step.releases.contains(slot) && step.inputs.iter().filter(|&s| s == slot).count() == 1;
+        step.donation = consumed.filter(is_sole_use);
+        step.action = kernel.map_or_else(Action::Fail, Action::Kernel);
+    }
+    Ok(plan)
+}
+
+fn weights_of(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Constant> {
+    let own = graph.outputs(id).filter(move |_| graph[id].op() == "Const");
+    graph[id].inputs().iter().copied().chain(own).filter_map(|port| graph.value(port))
+}
+
+fn check_expansion(weight: &Constant, environment: &Environment) -> Result<()> {
+    environment.limits.check_rank(weight.shape().len())?;
+    if weight.is_large_splat() { environment.limits.check_tensor_bytes(weight.byte_len()) } else { Ok(()) }
+}
+
+/// Runs one job for each cost. A job above one thread's share runs first and alone, so that it can use all threads.
+fn spread<T: Send + Sync>(
+    threads: &Threads,
+    costs: &[usize],
+    job: impl Fn(usize) -> T + Sync,
+) -> impl Iterator<Item = T> {
+    let total = costs.iter().fold(0usize, |total, &cost| total.saturating_add(cost));
+    let results: Vec<OnceLock<T>> = costs.iter().map(|_| OnceLock::new()).collect();
+    let run = |index: usize| _ = results[index].get_or_init(|| job(index));
+    (0..costs.len()).filter(|&index| costs[index] > total / threads.count()).for_each(run);
+    threads.for_work(total).run(costs.len(), &run);
+    results.into_iter().filter_map(OnceLock::into_inner)
+}
