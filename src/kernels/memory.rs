@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Floats that start on a cache line, and on huge pages if there are enough of them.

@@ -38,16 +38,23 @@ pub fn worker_index() -> usize {
 #[derive(Clone, Default)]
 pub struct Threads {
     pool: Option<Arc<Pool>>,
+    /// Shares even the smallest work, so that tests reach the parallel paths.
+    eager: bool,
 }
 
 impl Threads {
     /// `count` includes the calling thread.
     pub fn new(count: usize) -> Self {
-        Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))) }
+        Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))), eager: false }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn eager(count: usize) -> Self {
+        Self { eager: true, ..Self::new(count) }
     }
 
     pub const fn single() -> Self {
-        Self { pool: None }
+        Self { pool: None, eager: false }
     }
 
     pub fn count(&self) -> usize {
@@ -78,7 +85,7 @@ impl Threads {
     /// These threads if `work` (in multiply-adds, or the like) repays handing some of it over, and else the caller alone.
     pub fn for_work(&self, work: usize) -> &Threads {
         static SINGLE: Threads = Threads::single();
-        if work >= 1 << 18 { self } else { &SINGLE }
+        if work >= 1 << 18 || self.eager { self } else { &SINGLE }
     }
 }
 

@@ -118,17 +118,33 @@ impl Isa {
         }
     }
 
+    #[inline]
     pub fn lanes(self) -> usize {
-        with_simd!(self, |s| size_of_unit(s).0)
+        self.lanes_and_registers().0
     }
 
+    #[inline]
     pub fn registers(self) -> usize {
-        with_simd!(self, |s| size_of_unit(s).1)
+        self.lanes_and_registers().1
     }
-}
 
-fn size_of_unit<S: Simd>(_: S) -> (usize, usize) {
-    (S::LANES, S::REGISTERS)
+    #[inline]
+    fn lanes_and_registers(self) -> (usize, usize) {
+        fn of<S: Simd>(_: S) -> (usize, usize) {
+            (S::LANES, S::REGISTERS)
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(s) => of(s),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(s) => of(s),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon(s) => of(s),
+            Isa::Portable(s) => of(s),
+            #[cfg(test)]
+            Isa::Wide(s) => of(s),
+        }
+    }
 }
 
 #[cfg(test)]

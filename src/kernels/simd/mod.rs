@@ -88,6 +88,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// The sum of the lanes, in a fixed order.
     fn sum(self, a: Self::Vector) -> f32;
+    /// Lane `i` is the sum of the lanes of `vectors[i]`. The vectors from `LANES` on are not read.
+    fn sums(self, vectors: &[Self::Vector; MAX_LANES]) -> Self::Vector;
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -157,6 +159,19 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Repeats the body for each number below a constant. The optimizer unrolls it, and without one it is several
+/// times faster than a loop over a range.
+macro_rules! repeat {
+    ($index:ident < $count:expr => $body:expr) => {{
+        let mut $index = 0;
+        while $index < $count {
+            $body;
+            $index += 1;
+        }
+    }};
+}
+pub(crate) use repeat;
+
 /// Defines methods of [`Simd`] that are one expression of intrinsics on registers.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! register_ops {
@@ -200,6 +215,9 @@ mod tests {
         agree("shifts", s.bits_to_exponent(s.exponent_to_bits(x)), |a, _| f32::from_bits(a.to_bits() >> 23 << 23));
 
         let counting: Vec<f32> = (1..=S::LANES).map(|i| i as f32).collect();
+        let multiples = std::array::from_fn(|i| s.mul(s.load(&counting), s.splat(i as f32)));
+        let sums: Vec<f32> = (0..S::LANES).map(|i| i as f32 * counting.iter().sum::<f32>()).collect();
+        assert_eq!(s.lanes(s.sums(&multiples))[..S::LANES], sums);
         for count in 0..=S::LANES {
             assert_eq!(s.sum(s.load(&counting[..count])), (count * (count + 1) / 2) as f32);
             let mut out = vec![0.0; S::LANES];

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Simd, register_ops};
+use super::{MAX_LANES, Simd, register_ops};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Neon(());
@@ -58,6 +58,7 @@ impl Simd for Neon {
             vreinterpretq_f32_u32(vorrq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)));
         fn bits_to_exponent(a: Vector) -> Vector = vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)));
         fn exponent_to_bits(a: Vector) -> Vector = vreinterpretq_f32_u32(vshrq_n_u32::<23>(vreinterpretq_u32_f32(a)));
+        fn sums(v: &[Vector; MAX_LANES]) -> Vector = vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]));
         fn sum(a: Vector) -> f32 = vaddvq_f32(a);
     }
 }

@@ -1,6 +1,6 @@
 //! Vectors as plain arrays, for any CPU. The compiler maps them to whatever the target always has.
 
-use super::Simd;
+use super::{MAX_LANES, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Portable<const LANES: usize, const REGISTERS: usize>;
@@ -71,5 +71,10 @@ impl<const N: usize, const REGISTERS: usize> Simd for Portable<N, REGISTERS> {
     #[inline]
     fn sum(self, a: [f32; N]) -> f32 {
         a.iter().sum()
+    }
+
+    #[inline]
+    fn sums(self, vectors: &[[f32; N]; MAX_LANES]) -> [f32; N] {
+        std::array::from_fn(|lane| self.sum(vectors[lane]))
     }
 }

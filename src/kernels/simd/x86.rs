@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Simd, register_ops};
+use super::{MAX_LANES, Simd, register_ops, repeat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx2(());
@@ -76,6 +76,11 @@ impl Simd for Avx2 {
         fn or(a: __m256, b: __m256) -> __m256 = _mm256_or_ps(a, b);
         fn bits_to_exponent(a: __m256) -> __m256 = _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
         fn exponent_to_bits(a: __m256) -> __m256 = _mm256_castsi256_ps(_mm256_srli_epi32::<23>(_mm256_castps_si256(a)));
+        fn sums(v: &[__m256; MAX_LANES]) -> __m256 = {
+            let low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
+            let high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+            _mm256_add_ps(_mm256_blend_ps::<0xf0>(low, high), _mm256_permute2f128_ps::<0x21>(low, high))
+        };
         fn sum(a: __m256) -> f32 = {
             let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
@@ -159,6 +164,16 @@ impl Simd for Avx512 {
             _mm512_castsi512_ps(_mm512_or_si512(_mm512_castps_si512(a), _mm512_castps_si512(b)));
         fn bits_to_exponent(a: __m512) -> __m512 = _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
         fn exponent_to_bits(a: __m512) -> __m512 = _mm512_castsi512_ps(_mm512_srli_epi32::<23>(_mm512_castps_si512(a)));
+        fn sums(v: &[__m512; MAX_LANES]) -> __m512 = {
+            // Each round adds neighbouring lanes, and so puts two vectors into one.
+            let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let (odd, mut v) = (_mm512_add_epi32(even, _mm512_set1_epi32(1)), *v);
+            repeat!(round < 4 => repeat!(i < 8 >> round => {
+                let (a, b) = (v[2 * i], v[2 * i + 1]);
+                v[i] = _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b));
+            }));
+            v[0]
+        };
         fn sum(a: __m512) -> f32 = _mm512_reduce_add_ps(a);
     }
 }
