@@ -1,3 +1,16 @@
-//! The parsing ops.
+//! Ops that decode records: `tf.Example`, `tf.SequenceExample`, CSV and raw bytes.
 
-pub fn register(_table: &mut super::Table) {}
+mod column;
+mod csv;
+mod example;
+mod features;
+mod raw;
+mod sequence;
+mod wire;
+
+pub fn register(table: &mut super::Table) {
+    csv::register(table);
+    example::register(table);
+    raw::register(table);
+    sequence::register(table);
+}

@@ -133,3 +133,25 @@ fn scatter_strings(
     pool.recycle(scratch);
     pool.finish_strings(shape, strings)
 }
+
+/// For each element of the shape `to`, whose elements can be counted, its source in the shape `from`.
+pub fn broadcast<'a>(from: &'a [usize], to: &'a [usize]) -> Result<impl Iterator<Item = usize> + 'a> {
+    let len = crate::tensor::element_count(to)?;
+    let source = broadcast_source(from, to)?;
+    Ok((0..len).map(source))
+}
+
+/// Maps a position in the shape `to` to its source in the shape `from`.
+pub fn broadcast_source<'a>(from: &'a [usize], to: &'a [usize]) -> Result<impl Fn(usize) -> usize + 'a> {
+    let sizes = from.iter().rev().zip(to.iter().rev());
+    let fits = from.len() <= to.len() && sizes.clone().all(|(from, to)| from == to || *from == 1);
+    ensure!(fits, "the shape {from:?} cannot be broadcast to {to:?}");
+    Ok(move |mut position| {
+        let (mut source, mut stride) = (0, 1);
+        for (&from, &to) in sizes.clone() {
+            source += position % from * stride;
+            (position, stride) = (position / to, stride * from);
+        }
+        source
+    })
+}

@@ -44,7 +44,7 @@ pub fn resolve(old: &[i64], requested: &[i64], entries: usize) -> Result<Sizes> 
     let open = requested.iter().filter(|&&size| size == -1).count();
     ensure!(open <= 1, "only one size may be -1, but the new shape is {requested:?}");
     let fits = if open == 1 { fixed > 0 && total % fixed == 0 } else { fixed == total };
-    ensure!(fits, "a sparse tensor of shape {old:?} cannot be reshaped to {requested:?}");
+    ensure!(fits, "a tensor of shape {old:?} cannot be reshaped to {requested:?}");
     let new: Sizes = requested.iter().map(|&size| if size == -1 { total / fixed } else { size }).collect();
     ensure!(total > 0 || entries == 0 || new[..] == *old, "the shape {old:?} has no room for {entries} entries");
     Ok(new)

@@ -1,10 +1,13 @@
 //! Ops on what outlives one op: variables, hash tables, tensor lists and tensor arrays.
 
 mod checkpoints;
-mod delegate;
+pub mod delegate;
 mod hash_table;
 mod keys;
+mod list;
 mod tables;
+mod tensor_arrays;
+mod tensor_lists;
 mod text_file;
 mod updates;
 mod variables;
@@ -16,6 +19,8 @@ pub use text_file::TextFileLayout;
 pub fn register(table: &mut super::Table) {
     checkpoints::register(table);
     tables::register(table);
+    tensor_arrays::register(table);
+    tensor_lists::register(table);
     updates::register(table);
     variables::register(table);
 }
