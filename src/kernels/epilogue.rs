@@ -66,6 +66,7 @@ impl Bounds {
 #[derive(Clone, Copy)]
 pub(super) struct Epilogue<'a> {
     pub isa: Isa,
+    pub rows: usize,
     pub channels: usize,
     pub bias: Option<&'a [f32]>,
     pub residual: Option<&'a [f32]>,
@@ -86,7 +87,7 @@ impl<'a> Epilogue<'a> {
                 Step::Activate(_) => {}
             }
         }
-        Self { isa, channels, bias: None, residual: None, bounds: Bounds::NONE, rest: steps }
+        Self { isa, rows, channels, bias: None, residual: None, bounds: Bounds::NONE, rest: steps }
     }
 
     pub fn fuse_bias(self) -> Self {

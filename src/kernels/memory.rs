@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, Range};
 use bytemuck::Pod;
 
 pub const CACHE_LINE: usize = 64;
+pub const LINE_FLOATS: usize = CACHE_LINE / size_of::<f32>();
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Floats that start on a cache line, and on huge pages if there are enough of them.

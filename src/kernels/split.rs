@@ -7,6 +7,7 @@ use super::window::{Region, volume};
 
 const TASKS_PER_THREAD: usize = 2;
 const MAX_PIXELS: usize = 256;
+const PIXEL_OVERHEAD: usize = 8;
 
 /// One of `parts` nearly equal ranges that cover `0..len`.
 #[inline]
@@ -139,7 +140,7 @@ impl Needs<'_> {
             max_pixels: MAX_PIXELS,
             max_values: usize::MAX,
             tasks_per_thread: TASKS_PER_THREAD,
-            pixel_overhead: 8,
+            pixel_overhead: PIXEL_OVERHEAD,
             channel_overhead: 8,
         }
     }

@@ -40,12 +40,16 @@ pub struct Threads {
     pool: Option<Arc<Pool>>,
     /// Shares even the smallest work, so that tests reach the parallel paths.
     eager: bool,
+    observer: Option<Arc<Observer>>,
 }
+
+/// Told by each worker, on its own thread, when it began the job that it has just finished.
+pub type Observer = dyn Fn(Instant) + Send + Sync;
 
 impl Threads {
     /// `count` includes the calling thread.
     pub fn new(count: usize) -> Self {
-        Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))), eager: false }
+        Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))), ..Self::single() }
     }
 
     #[cfg(test)]
@@ -54,7 +58,12 @@ impl Threads {
     }
 
     pub const fn single() -> Self {
-        Self { pool: None, eager: false }
+        Self { pool: None, eager: false, observer: None }
+    }
+
+    /// A handle on the same pool, whose workers report each job that they take part in.
+    pub fn observed(&self, observer: Arc<Observer>) -> Self {
+        Self { observer: Some(observer), ..self.clone() }
     }
 
     pub fn count(&self) -> usize {
@@ -66,7 +75,9 @@ impl Threads {
     pub fn run(&self, tasks: usize, job: &(dyn Fn(usize) + Sync)) {
         let _flush = FlushDenormals::enable();
         match &self.pool {
-            Some(pool) if tasks > 1 && pool.try_reserve() => pool.run(&Job { tasks, call: job }),
+            Some(pool) if tasks > 1 && pool.try_reserve() => {
+                pool.run(&Job { tasks, call: job, observer: self.observer.as_deref() })
+            }
             _ => (0..tasks).for_each(job),
         }
     }
@@ -98,6 +109,7 @@ impl std::fmt::Debug for Threads {
 struct Job<'a> {
     tasks: usize,
     call: &'a (dyn Fn(usize) + Sync),
+    observer: Option<&'a Observer>,
 }
 
 /// Keeps a value that one thread writes often off the cache lines of others.
@@ -178,6 +190,7 @@ impl Shared {
         let count = self.sections.len();
         let start_of = |section: usize| section * (job.tasks / count) + section.min(job.tasks % count);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let observer = job.observer.filter(|_| home > 0).map(|observer| (observer, Instant::now()));
             for section in (home..count).chain(0..home) {
                 let (tasks, taken) = (start_of(section)..start_of(section + 1), &self.sections[section].0);
                 while taken.load(Relaxed) < tasks.len() {
@@ -185,6 +198,9 @@ impl Shared {
                         (job.call)(task);
                     }
                 }
+            }
+            if let Some((observer, began)) = observer {
+                observer(began);
             }
         }));
         if let Err(panic) = outcome {
@@ -266,6 +282,15 @@ mod tests {
                 scope.spawn(|| (0..30).for_each(|_| threads.run(4, &|_| assert_runs_each_task_once(&threads, 5))));
             }
         });
+    }
+
+    #[test]
+    fn an_observer_hears_from_workers_alone() {
+        let (heard, both) = (Arc::new(Mutex::new(Vec::new())), Barrier::new(2));
+        let list = Arc::clone(&heard);
+        let threads = Threads::new(2).observed(Arc::new(move |_| list.lock().unwrap().push(worker_index())));
+        threads.run(2, &|_| _ = both.wait());
+        assert_eq!(*heard.lock().unwrap(), [1]);
     }
 
     #[test]

@@ -37,11 +37,12 @@ pub(super) unsafe fn windows<S: Simd>(
     let [depth, height, width] = &geometry.axes;
     let steps = std::array::from_fn(|axis| geometry.axes[axis].dilation.wrapping_mul(from.strides[axis + 1]));
     let tap_steps = [height.size.wrapping_mul(width.size), width.size];
+    let interior = width.interior();
     for [image, z, y, _] in rows_of(region) {
         let (planes, rows) = (depth.taps(z), height.taps(y));
         let row_tap = planes.start.wrapping_mul(tap_steps[0]).wrapping_add(rows.start.wrapping_mul(tap_steps[1]));
         for x in region[3].clone() {
-            let columns = width.taps(x);
+            let columns = if interior.contains(&x) { 0..width.size } else { width.taps(x) };
             let corner = [
                 image,
                 depth.position(z, planes.start),
@@ -85,7 +86,27 @@ unsafe fn fold_window<S: Simd, const VECTORS: usize>(
     lanes: usize,
     out: *mut f32,
 ) {
-    let Window { counts, steps, tap_steps, .. } = *window;
+    // SAFETY: the caller's promise is passed on. Constant counts unroll the most common windows.
+    unsafe {
+        match window.counts {
+            [1, 2, 2] => fold_taps::<S, VECTORS>(s, fold, window, [1, 2, 2], channel, lanes, out),
+            [1, 3, 3] => fold_taps::<S, VECTORS>(s, fold, window, [1, 3, 3], channel, lanes, out),
+            counts => fold_taps::<S, VECTORS>(s, fold, window, counts, channel, lanes, out),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn fold_taps<S: Simd, const VECTORS: usize>(
+    s: S,
+    fold: &impl Fold,
+    window: &Window,
+    counts: [usize; 3],
+    channel: usize,
+    lanes: usize,
+    out: *mut f32,
+) {
+    let Window { steps, tap_steps, .. } = *window;
     let mut so_far = [s.zero(); VECTORS];
     repeat!(v < VECTORS => so_far[v] = fold.start(s, channel + v * S::LANES));
     repeat!(z < counts[0] => repeat!(y < counts[1] => repeat!(x < counts[2] => {

@@ -39,6 +39,13 @@ impl Axis {
         taps_before(0)..taps_before(self.input)
     }
 
+    /// The outputs whose windows do not touch the padding.
+    pub(super) fn interior(&self) -> Range<usize> {
+        let Ok(pad) = usize::try_from(self.pad) else { return 0..0 };
+        let last_start = self.input.saturating_add(pad).checked_sub(self.span(1));
+        pad.div_ceil(self.stride)..last_start.map_or(0, |start| start / self.stride + 1)
+    }
+
     /// The distance from the first position that `outputs` neighbouring outputs read to just past the last.
     pub(super) fn span(&self, outputs: usize) -> usize {
         let window = (self.size - 1).saturating_mul(self.dilation).saturating_add(1);

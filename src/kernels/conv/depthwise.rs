@@ -179,7 +179,7 @@ unsafe fn slide_rows<S: Simd, const SIZE: usize, const STRIDE: usize>(
     channels: Range<usize>,
 ) {
     static ZEROS: [f32; MAX_LANES] = [0.0; MAX_LANES];
-    let ([depth, height, width], open) = (&geometry.axes, SIZE.div_ceil(STRIDE));
+    let ([depth, height, width], open) = (&geometry.axes, const { SIZE.div_ceil(STRIDE) });
     let (inside, bounds) = (width.inputs(&region[3]), sum.bounds);
     for pixel @ [image, z, y, x] in rows_of(region) {
         let (plane, first_column) = (depth.position(z, 0), width.position(x, 0).wrapping_sub(inside.start));
@@ -213,8 +213,8 @@ unsafe fn slide_rows<S: Simd, const SIZE: usize, const STRIDE: usize>(
                     unsafe { s.write(out, bounds.clip(s, sums[open - 1])) };
                     out = out.wrapping_add(to.strides[3]);
                 }
-                repeat!(age < open - 1 => sums[open - 1 - age] = sums[open - 2 - age]);
-                sums[0] = bias;
+                let younger = sums;
+                repeat!(age < SIZE => sums[age] = if age == 0 { bias } else { younger[age - 1] });
             }
             repeat!(r < SIZE => starts[r] = starts[r].wrapping_add(steps[r].min(S::LANES)));
         }

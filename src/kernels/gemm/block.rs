@@ -11,7 +11,10 @@ use crate::kernels::simd::Isa;
 use crate::kernels::split::part;
 
 /// How much of the depth is summed before the next panel's turn.
-const MAX_DEPTH: usize = 384;
+const MAX_DEPTH: usize = 1024;
+const PANEL_VALUES: usize = 32 << 10;
+const COLD_OUTPUT: usize = 320 << 10;
+const BLOCK_VALUES: usize = 64 << 10;
 /// Weights of at most this many values stay in the second-level cache.
 const SMALL_WEIGHTS: usize = 32 << 10;
 const FEW_ROWS: usize = 48;
@@ -78,9 +81,14 @@ pub(in crate::kernels) unsafe fn multiply(
 ) {
     let depth = right.layout.depth;
     assert!(left.segments.len() * left.segment_len == depth && columns.end <= right.layout.columns);
-    let pieces = if left.count <= 4 { 1 } else { left.pieces(MAX_DEPTH) };
+    let pieces = if left.count <= 4 { 1 } else { left.pieces(MAX_DEPTH.min(PANEL_VALUES / right.layout.panel_width)) };
     // Where the weights stay in the second-level cache, few rows at a time keep the reads and writes sequential.
     let max_rows = if depth * columns.len() <= SMALL_WEIGHTS { FEW_ROWS } else { MANY_ROWS };
+    let max_rows = if columns.len() <= right.layout.panel_width {
+        left.count.max(1)
+    } else {
+        max_rows.min(BLOCK_VALUES * pieces / depth.max(1)).max(FEW_ROWS)
+    };
     let blocks = left.count.div_ceil(max_rows);
     for block in 0..blocks {
         let rows = part(left.count, blocks, block);
@@ -126,6 +134,9 @@ impl Block<'_> {
             bounds: if is_last { epilogue.bounds } else { Bounds::NONE },
             out: target.start,
             out_stride: target.stride,
+            is_cold: piece == 0
+                && target.stride == epilogue.channels
+                && epilogue.rows * epilogue.channels > COLD_OUTPUT,
             ahead: std::ptr::null(),
             ahead_step: 0,
         };

@@ -4,6 +4,7 @@
 //! number of threads can change a bit of a result.
 
 use crate::kernels::epilogue::Bounds;
+use crate::kernels::memory::LINE_FLOATS;
 use crate::kernels::simd::{Isa, Simd, prefetch, repeat, with_simd};
 
 /// Rows of floats that lie `stride` apart. A null `start` means that there are none.
@@ -15,6 +16,14 @@ pub(super) struct Strided {
 
 impl Strided {
     pub const NONE: Self = Self { start: std::ptr::null(), stride: 0 };
+
+    /// The addresses of consecutive rows.
+    #[inline(always)]
+    fn rows<const ROWS: usize>(self, first: usize) -> [*const f32; ROWS] {
+        let mut rows = [self.start.wrapping_add(first.wrapping_mul(self.stride)); ROWS];
+        repeat!(r < ROWS - 1 => rows[r + 1] = rows[r].wrapping_add(self.stride));
+        rows
+    }
 }
 
 /// `out = clip(initial + left × right + addend)`, for one panel and one part of the depth.
@@ -35,6 +44,8 @@ pub(super) struct Product<'a> {
     pub bounds: Bounds,
     pub out: *mut f32,
     pub out_stride: usize,
+    /// Whether `out` and `addend` are too large to be in cache, so that each tile should ask for the next one's lines.
+    pub is_cold: bool,
     /// Memory that will be needed next. The loop asks for it at a pace of `ahead_step` bytes for each step in depth.
     pub ahead: *const u8,
     pub ahead_step: usize,
@@ -116,27 +127,40 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const WIDTH: usize, const PANEL: 
     row: usize,
 ) {
     let p = &*product;
-    let last = p.columns - (WIDTH - 1) * S::LANES;
-    let mut sums = [[s.zero(); WIDTH]; ROWS];
+    let (last, out) = (p.columns - (WIDTH - 1) * S::LANES, Strided { start: p.out, stride: p.out_stride });
     // SAFETY: the caller vouches for each pointer over these rows and `columns`, and for whole vectors of `right`.
     unsafe {
-        if !p.initial.start.is_null() {
-            repeat!(r < ROWS => sums[r] = read_row(s, p.initial, row + r, last));
+        let mut sums = [[s.zero(); WIDTH]; ROWS];
+        if p.initial.stride != 0 {
+            let rows = p.initial.rows::<ROWS>(row);
+            repeat!(r < ROWS => sums[r] = read_row(s, rows[r], last));
+        } else if !p.initial.start.is_null() {
+            sums = [read_row(s, p.initial.start, last); ROWS];
+        }
+        if p.is_cold {
+            prefetch_rows(out.rows::<ROWS>(row + ROWS), WIDTH * S::LANES);
+            if !p.addend.start.is_null() {
+                prefetch_rows(p.addend.rows::<ROWS>(row + ROWS), WIDTH * S::LANES);
+            }
         }
         let mut left = [p.left.start; ROWS];
         match p.left_starts {
-            Some(starts) => repeat!(r < ROWS => left[r] = left[r].add(*starts.get_unchecked(row + r))),
-            None => repeat!(r < ROWS => left[r] = left[r].add((row + r) * p.left.stride)),
+            Some(starts) => repeat!(r < ROWS => left[r] = left[r].wrapping_add(*starts.get_unchecked(row + r))),
+            None => left = p.left.rows(row),
         }
 
-        let (mut right, mut ahead) = (p.right.start, p.ahead);
-        let mut weights = [s.zero(); WIDTH];
+        let (mut right, mut ahead, mut weights) = (p.right.start, p.ahead, [s.zero(); WIDTH]);
+        let mut previous_end = 0;
         for &segment in p.segments {
-            let (mut k, end) = (segment, segment + p.segment_len);
-            while k != end {
+            // The rows point past the segment, so that one register both indexes them and counts up to zero.
+            let end = segment + p.segment_len;
+            repeat!(r < ROWS => left[r] = left[r].wrapping_add(end.wrapping_sub(previous_end)));
+            previous_end = end;
+            let mut k = -(p.segment_len as isize);
+            while k != 0 {
                 repeat!(v < WIDTH => weights[v] = s.read(right.add(v / PANEL * p.panel_stride + v % PANEL * S::LANES)));
                 repeat!(r < ROWS => {
-                    let value = s.splat(*left[r].add(k));
+                    let value = s.splat(*left[r].offset(k));
                     repeat!(v < WIDTH => sums[r][v] = s.mul_add(value, weights[v], sums[r][v]));
                 });
                 if ROWS > 2 && PANEL > 1 {
@@ -149,8 +173,9 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const WIDTH: usize, const PANEL: 
         }
 
         if !p.addend.start.is_null() {
+            let rows = p.addend.rows::<ROWS>(row);
             repeat!(r < ROWS => {
-                let addend = read_row::<S, WIDTH>(s, p.addend, row + r, last);
+                let addend = read_row::<S, WIDTH>(s, rows[r], last);
                 repeat!(v < WIDTH => sums[r][v] = s.add(sums[r][v], addend[v]));
             });
         }
@@ -160,22 +185,26 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const WIDTH: usize, const PANEL: 
         if p.bounds.max != f32::INFINITY {
             repeat!(r < ROWS => repeat!(v < WIDTH => sums[r][v] = s.min(s.splat(p.bounds.max), sums[r][v])));
         }
-        let (out, out_stride) = (p.out.add(row * p.out_stride), p.out_stride);
+        let rows = out.rows::<ROWS>(row);
         repeat!(r < ROWS => {
-            repeat!(v < WIDTH - 1 => s.write(out.add(r * out_stride + v * S::LANES), sums[r][v]));
-            s.write_up_to(out.add(r * out_stride + (WIDTH - 1) * S::LANES), last, sums[r][WIDTH - 1]);
+            repeat!(v < WIDTH - 1 => s.write(rows[r].cast_mut().add(v * S::LANES), sums[r][v]));
+            s.write_up_to(rows[r].cast_mut().add((WIDTH - 1) * S::LANES), last, sums[r][WIDTH - 1]);
         });
         product.ahead = ahead;
     }
 }
 
+#[inline(always)]
+fn prefetch_rows<const ROWS: usize>(rows: [*const f32; ROWS], len: usize) {
+    repeat!(r < ROWS => repeat!(line < len.div_ceil(LINE_FLOATS) => prefetch(rows[r].wrapping_add(line * LINE_FLOATS))));
+}
+
 /// Reads a row whose last vector has `last` values.
 #[inline(always)]
-unsafe fn read_row<S: Simd, const WIDTH: usize>(s: S, rows: Strided, row: usize, last: usize) -> [S::Vector; WIDTH] {
+unsafe fn read_row<S: Simd, const WIDTH: usize>(s: S, start: *const f32, last: usize) -> [S::Vector; WIDTH] {
     let mut vectors = [s.zero(); WIDTH];
     // SAFETY: the caller vouches for the row.
     unsafe {
-        let start = rows.start.add(row * rows.stride);
         repeat!(v < WIDTH - 1 => vectors[v] = s.read(start.add(v * S::LANES)));
         vectors[WIDTH - 1] = s.read_up_to(start.add((WIDTH - 1) * S::LANES), last);
     }

@@ -3,7 +3,8 @@
 //! The transforms mix the pixels of a tile, so an infinity or a NaN would spread to outputs that do not read it. A run
 //! that produces one is therefore abandoned, and the direct method does the work instead.
 
-mod tiles;
+mod run;
+mod tile;
 mod transforms;
 
 use std::sync::OnceLock;
