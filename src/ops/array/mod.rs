@@ -1,13 +1,18 @@
 //! Ops that describe, move or make elements without doing arithmetic on them. They take every type, strings included.
 
 mod arrange;
+mod blocks;
 mod concat;
 mod facts;
 mod fill;
 mod gather;
+mod layout;
+mod matrix;
+mod order;
 mod pad;
 mod partition;
 mod reshape;
+mod scatter;
 mod sets;
 mod shape;
 mod slice;
@@ -25,16 +30,23 @@ pub use view::{Axis, View};
 pub use writer::{Source, Writer, build, build_rows};
 
 use crate::error::{Result, ensure};
-use crate::tensor::Tensor;
+use crate::ops::Call;
+use crate::ops::math::cast;
+use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut super::Table) {
     arrange::register(table);
+    blocks::register(table);
     concat::register(table);
     fill::register(table);
     gather::register(table);
+    layout::register(table);
+    matrix::register(table);
+    order::register(table);
     pad::register(table);
     partition::register(table);
     reshape::register(table);
+    scatter::register(table);
     sets::register(table);
     shape::register(table);
     slice::register(table);
@@ -50,6 +62,14 @@ pub fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 pub fn scalar_int(tensor: &Tensor, what: &str) -> Result<i64> {
     tensor.dims::<0>(what)?;
     tensor.int()
+}
+
+/// Like [`scalar_int`], for an input that may be of any integer type.
+pub fn wide_scalar(call: &mut Call, input: usize, what: &str) -> Result<i64> {
+    let wide = cast(call, call.input(input)?, DType::I64)?;
+    let value = scalar_int(&wide, what);
+    call.pool.recycle(wide);
+    value
 }
 
 /// Like [`scalar_int`], for a number that may not be negative.

@@ -3,10 +3,11 @@
 use smallvec::SmallVec;
 
 use super::facts::{listed, move_elements};
-use super::{Source, View, broadcast_to, build, sizes_from};
+use super::scatter::replace_rows;
+use super::{View, broadcast_to, sizes_from};
 use crate::error::{Result, bail, ensure};
 use crate::ops::{Call, Dim, Dims, Fact, Site, Table, kernel, same_shape};
-use crate::tensor::{DType, Shape, Tensor, element_count};
+use crate::tensor::{Shape, Tensor, element_count};
 
 pub fn register(table: &mut Table) {
     macro_rules! with_masks {
@@ -213,16 +214,6 @@ fn spread(call: &mut Call, masks: &Masks) -> Result<()> {
 
 /// Outputs `base`, with the elements of `values` at the places that `view` visits.
 fn output_overlaid(call: &mut Call, base: &Tensor, view: &View, values: &Tensor) -> Result<()> {
-    let mut origins = call.pool.zeros(DType::U64, base.shape())?;
-    let numbers = origins.values_mut::<u64>()?;
-    view.positions().zip(1..).for_each(|(position, number)| numbers[position] = number);
-    let (old, new) = (Source::of(base)?, Source::of(values)?);
-    let output = build(call.pool, base.dtype(), base.shape(), |writer| {
-        numbers.iter().enumerate().try_for_each(|(position, &number)| match number {
-            0 => writer.copy(old, position, 1),
-            _ => writer.copy(new, number as usize - 1, 1),
-        })
-    })?;
-    call.pool.recycle(origins);
+    let output = replace_rows(call.pool, base, values, 1, view.positions().zip(0..))?;
     call.output(output)
 }

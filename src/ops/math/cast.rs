@@ -143,7 +143,7 @@ fn infer(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     Some(())
 }
 
-fn mantissa_bits(dtype: DType) -> Option<u32> {
+pub fn mantissa_bits(dtype: DType) -> Option<u32> {
     match dtype {
         DType::F64 => Some(52),
         DType::F32 => Some(23),

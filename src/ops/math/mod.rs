@@ -8,6 +8,8 @@ mod elementwise;
 mod fold;
 mod loops;
 mod number;
+mod quantize;
+mod random;
 mod reduce;
 mod segment;
 mod select;
@@ -15,7 +17,7 @@ mod special;
 mod unary;
 
 pub use broadcast::broadcast_shapes;
-pub use cast::cast;
+pub use cast::{cast, cast_owned};
 pub use elementwise::compute;
 pub use fold::{Fold, Folder};
 pub use number::Number;
@@ -25,6 +27,8 @@ pub fn register(table: &mut super::Table) {
     cast::register(table);
     check::register(table);
     elementwise::register(table);
+    quantize::register(table);
+    random::register(table);
     reduce::register(table);
     segment::register(table);
     select::register(table);

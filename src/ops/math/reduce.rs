@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::cast::cast_owned;
 use super::{Fold, Folder, Number, cast, compute};
 use crate::error::{Result, ensure};
-use crate::ops::array::{around, axis_from, build_rows, scalar_int, spliced};
+use crate::ops::array::{around, axis_from, build_rows, scalar_int, spliced, wide_scalar};
 use crate::ops::{Call, Dim, Dims, Fact, Kernel, Setup, Site, Table, kernel, resolve_axis, same_shape, scalars};
 use crate::tensor::{DType, Shape, Tensor, dispatch};
 
@@ -184,12 +184,8 @@ fn infer_position(site: &Site, outputs: &mut [Fact]) -> Option<()> {
 fn prepare_position(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let (largest, index_type) = (setup.def.name == "ArgMax", setup.attr("output_type")?);
     kernel(move |call| {
-        let [input, axis] = call.first()?;
-        let axis = cast(call, axis, DType::I64).and_then(|wide| {
-            let axis = scalar_int(&wide, "the axis");
-            call.pool.recycle(wide);
-            resolve_axis(axis?, input.rank())
-        })?;
+        let input = call.input(0)?;
+        let axis = resolve_axis(wide_scalar(call, 1, "the axis")?, input.rank())?;
         let [_, len, inner] = around(input.shape(), axis);
         ensure!(len > 0, "the axis {axis} of the shape {:?} is empty", input.shape());
         let mut positions = call.pool.alloc(DType::I64, &spliced::<_, Shape>(input.shape(), axis..axis + 1, &[]))?;
