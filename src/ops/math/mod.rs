@@ -8,7 +8,6 @@ mod elementwise;
 mod fold;
 mod loops;
 mod number;
-mod quantize;
 mod random;
 mod reduce;
 mod segment;
@@ -27,7 +26,6 @@ pub fn register(table: &mut super::Table) {
     cast::register(table);
     check::register(table);
     elementwise::register(table);
-    quantize::register(table);
     random::register(table);
     reduce::register(table);
     segment::register(table);
