@@ -17,6 +17,7 @@ mod tensor;
 mod verify;
 
 pub use error::{Error, ErrorKind, Result};
+pub use format::LoadOptions;
 pub use limits::Limits;
 pub use model::{Model, Selection};
 pub use ops::Target;

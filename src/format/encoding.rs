@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::malformed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Returns `bytes` as UTF-8 without a mark, or nothing if they are binary.
 pub(super) fn as_text(bytes: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
@@ -26,7 +25,7 @@ pub(super) fn as_text(bytes: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         2 => char::decode_utf16(units.map(|unit| unit as u16)).map(|decoded| decoded.ok()).collect(),
         _ => units.map(char::from_u32).collect(),
     };
-    let text = text.ok_or_else(|| malformed(format!("the UTF-{} text is damaged or cut short", unit * 8)))?;
+    let text = text.ok_or_else(|| Error::invalid(format!("the UTF-{} text is damaged or cut short", unit * 8)))?;
     Ok(Some(Cow::Owned(text.into_bytes())))
 }
 

@@ -1,1 +1,32 @@
-//! The format module.
+//! Everything that goes in and out of files: GraphDefs, MetaGraphDefs, SavedModels, checkpoints, feeds and results.
+//!
+//! Whatever no rewrite touches keeps its bytes, the same model always gives the same bytes, and output appears whole
+//! or not at all.
+
+mod attr;
+pub mod checkpoint;
+mod checksum;
+mod encoding;
+mod feed;
+mod files;
+mod function;
+mod graph_def;
+mod load;
+pub mod meta_graph;
+mod node;
+mod output;
+mod proto;
+pub mod restore;
+mod save;
+mod saved_model;
+mod sniff;
+mod tensor;
+mod text;
+mod wire;
+
+pub use feed::{Feed, JsonRequest, convert_to, read_arrays, read_feeds, warm_up_feeds, write_results};
+pub use graph_def::{Style, from_bytes, to_bytes, to_text};
+pub use load::{INIT_ALL_TABLES, LoadOptions, load};
+pub use output::write_file;
+pub use save::{is_graph_def_path, save};
+pub use tensor::is_weight;

@@ -9,8 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::io_error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Starts the name of unfinished output. It is no number, so a server that watches for versions passes it by.
 const DRAFT_PREFIX: &str = ".graphfuse-draft-";
@@ -30,7 +29,7 @@ pub fn write_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<(
         }
         fs::rename(draft.content(), &draft.destination)
     };
-    write().map_err(|error| io_error("cannot write", path, error))
+    write().map_err(|error| Error::io(path, &error).context("cannot be written"))
 }
 
 /// Writes a new file inside a draft.
@@ -55,7 +54,7 @@ pub(super) fn write_folder(
     replaceable: impl Fn(&Path) -> Result<()>,
     fill: impl FnOnce(&Path) -> io::Result<()>,
 ) -> Result<()> {
-    let failed = |error| io_error("cannot write", path, error);
+    let failed = |error| Error::io(path, &error).context("cannot be written");
     let check = || path.exists().then(|| replaceable(path)).transpose().map(|checked| checked.is_some());
     check()?;
     let draft = Draft::beside(path).map_err(failed)?;

@@ -8,8 +8,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
-use super::malformed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[allow(clippy::enum_variant_names)]
 mod generated {
@@ -24,10 +23,10 @@ static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
 
 /// Finds a message by its full name, such as `tensorflow.GraphDef`.
 pub(super) fn descriptor(name: &str) -> Result<MessageDescriptor> {
-    SCHEMA.get_message_by_name(name).ok_or_else(|| malformed(format!("the message type {name} is unknown")))
+    SCHEMA.get_message_by_name(name).ok_or_else(|| Error::invalid(format!("the message type {name} is unknown")))
 }
 
 /// Decodes a message whose byte fields borrow from `bytes`.
 pub(super) fn decode<M: prost::Message + Default>(bytes: &Bytes) -> Result<M> {
-    M::decode(bytes.clone()).map_err(|error| malformed(format!("damaged data: {error}")))
+    M::decode(bytes.clone()).map_err(|error| Error::invalid(format!("damaged data: {error}")))
 }

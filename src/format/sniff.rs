@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::wire::{self, Payload};
-use super::{encoding, malformed, text};
+use super::{encoding, text};
 use crate::error::{Error, Result};
 
 /// The outermost message of a model file.
@@ -33,7 +33,7 @@ pub(super) struct Sniffed {
 
 pub(super) fn sniff(bytes: Bytes) -> Result<Sniffed> {
     if let Some(refusal) = foreign_binary(&bytes) {
-        return Err(malformed(refusal));
+        return Err(Error::invalid(refusal));
     }
     if let Some(source) = encoding::as_text(&bytes)? {
         let container = text_container(&source)?;
@@ -43,7 +43,7 @@ pub(super) fn sniff(bytes: Bytes) -> Result<Sniffed> {
 }
 
 fn no_model() -> Error {
-    malformed("this is no TensorFlow model: it is not a GraphDef, a MetaGraphDef or a SavedModel, in binary or text")
+    Error::invalid("this is no TensorFlow model: it is not a GraphDef, a MetaGraphDef or a SavedModel, in binary or text")
 }
 
 fn contains(bytes: &[u8], word: &[u8]) -> bool {
@@ -88,12 +88,12 @@ pub(super) fn checkpoint_alone() -> &'static str {
 
 fn text_container(source: &[u8]) -> Result<Container> {
     match (source.trim_ascii_start(), text::first_field(source)) {
-        ([], _) => Err(malformed("the file is empty")),
-        ([b'<', ..], _) => Err(malformed("this is an HTML or XML page, not a model; a download may have failed")),
-        ([b'{' | b'[', ..], _) => Err(malformed("this is JSON, not a model; graphfuse reads a GraphDef or a SavedModel")),
+        ([], _) => Err(Error::invalid("the file is empty")),
+        ([b'<', ..], _) => Err(Error::invalid("this is an HTML or XML page, not a model; a download may have failed")),
+        ([b'{' | b'[', ..], _) => Err(Error::invalid("this is JSON, not a model; graphfuse reads a GraphDef or a SavedModel")),
         (_, Some("node" | "library" | "version" | "versions" | "debug_info")) => Ok(Container::GraphDef),
         (_, Some("saved_model_schema_version" | "meta_graphs")) => Ok(Container::SavedModel),
-        (_, Some("model_checkpoint_path")) => Err(malformed(checkpoint_alone())),
+        (_, Some("model_checkpoint_path")) => Err(Error::invalid(checkpoint_alone())),
         (_, Some("meta_info_def" | "graph_def" | "saver_def" | "collection_def" | "signature_def")) => {
             Ok(Container::MetaGraphDef)
         }

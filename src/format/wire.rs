@@ -7,7 +7,6 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use super::malformed;
 use crate::error::{Error, Result};
 
 /// How deep messages may nest. Protobuf's own parsers stop at the same depth.
@@ -17,12 +16,12 @@ pub(super) const MAX_NESTING: usize = 100;
 pub(super) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
 pub(super) fn too_deep() -> Error {
-    malformed(format!("messages nest deeper than protobuf's limit of {MAX_NESTING} levels"))
+    Error::invalid(format!("messages nest deeper than protobuf's limit of {MAX_NESTING} levels"))
 }
 
 #[cold]
 fn cut_short() -> Error {
-    malformed("the data ends in the middle of a field, so the file is cut short or damaged")
+    Error::invalid("the data ends in the middle of a field, so the file is cut short or damaged")
 }
 
 /// How a scalar is laid out.
@@ -52,7 +51,7 @@ pub(super) struct Field<'a> {
 impl<'a> Field<'a> {
     #[cold]
     fn wrong_type(&self) -> Error {
-        malformed(format!("field {} has the wrong wire type, so the file is damaged or is no model", self.number))
+        Error::invalid(format!("field {} has the wrong wire type, so the file is damaged or is no model", self.number))
     }
 
     pub fn bytes(&self) -> Result<&'a [u8]> {
@@ -63,7 +62,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn str(&self) -> Result<&'a str> {
-        std::str::from_utf8(self.bytes()?).map_err(|_| malformed("a name is not UTF-8, so the file is damaged"))
+        std::str::from_utf8(self.bytes()?).map_err(|_| Error::invalid("a name is not UTF-8, so the file is damaged"))
     }
 
     pub fn scalar(&self, width: Width) -> Result<u64> {
@@ -140,7 +139,7 @@ fn take_payload<'a>(input: &mut &'a [u8], tag: u64) -> Result<Payload<'a>> {
         1 => Width::Fixed64,
         5 => Width::Fixed32,
         2 => return take_varint(input).and_then(|size| take(input, size)).map(Payload::Bytes),
-        _ => return Err(malformed("a field has an invalid tag, so the file is damaged or is no model")),
+        _ => return Err(Error::invalid("a field has an invalid tag, so the file is damaged or is no model")),
     };
     Ok(Payload::Scalar(width, take_scalar(input, width)?))
 }
@@ -174,7 +173,7 @@ impl<'a> Fields<'a> {
         let mut rest = start;
         let tag = take_varint(&mut rest)?;
         let Ok(number @ 1..) = u32::try_from(tag >> 3) else {
-            return Err(malformed("a field has an invalid number, so the file is damaged or is no model"));
+            return Err(Error::invalid("a field has an invalid number, so the file is damaged or is no model"));
         };
         let payload = if tag & 7 == GROUP_START { skip_group(&mut rest)? } else { take_payload(&mut rest, tag)? };
         self.rest = rest;
@@ -194,6 +193,17 @@ impl<'a> Iterator for Fields<'a> {
 /// The payloads of one length-delimited field, as far as the message can be read.
 pub(super) fn children(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
     fields(message).flatten().filter(move |field| field.number == number).filter_map(|field| field.bytes().ok())
+}
+
+/// A string field, which is empty where it is missing or unreadable.
+pub(super) fn text(message: &[u8], number: u32) -> &str {
+    children(message, number).last().and_then(|bytes| std::str::from_utf8(bytes).ok()).unwrap_or_default()
+}
+
+/// An integer field, which is 0 where it is missing or unreadable.
+pub(super) fn int(message: &[u8], number: u32) -> i64 {
+    let field = fields(message).flatten().filter(|field| field.number == number).last();
+    field.and_then(|field| field.int().ok()).unwrap_or_default()
 }
 
 pub(super) fn put_varint(output: &mut Vec<u8>, mut value: u64) {
@@ -239,6 +249,13 @@ impl Writer {
         }
         self.shared.push((self.buffer.len(), bytes.clone()));
         self.shared_len += bytes.len();
+    }
+
+    /// Copies the fields of a message that has been read before, but for those with these numbers.
+    pub fn copy_except(&mut self, message: &Bytes, numbers: &[u32]) {
+        for field in fields(message).flatten().filter(|field| !numbers.contains(&field.number)) {
+            self.raw_shared(&message.slice_ref(field.raw));
+        }
     }
 
     /// A scalar without a tag, as in a packed field.

@@ -1,16 +1,20 @@
 //! A main graph with its functions, signatures and resources.
 
+mod envelope;
 mod function;
 mod interface;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+pub use envelope::{Checkpoint, Envelope, Export, MetaGraph};
 pub use function::{Function, Library, functions_named_by, reachable_functions};
 pub use interface::{Endpoint, Interface, Selection};
 use smol_str::SmolStr;
 
+use crate::error::Result;
 use crate::graph::Graph;
+use crate::ops::{Attrs, attrs};
 use crate::tensor::Constant;
 
 /// A TensorFlow model in memory. Its weights stay in their files until they are needed.
@@ -26,6 +30,9 @@ pub struct Model {
     /// What restoring the checkpoint gives each variable, by its resource name.
     #[doc(hidden)]
     pub variables: BTreeMap<SmolStr, Constant>,
+    /// What restoring the checkpoint puts into mutable hash tables.
+    #[doc(hidden)]
+    pub tables: Vec<RestoredTable>,
     /// The nodes that run once, after restoring and before any call.
     #[doc(hidden)]
     pub initializers: Vec<SmolStr>,
@@ -35,4 +42,44 @@ pub struct Model {
     /// The file or folder that the model was read from.
     #[doc(hidden)]
     pub path: Option<PathBuf>,
+    #[doc(hidden)]
+    pub envelope: Envelope,
+}
+
+/// The contents that a checkpoint holds for one table.
+#[derive(Clone, Debug)]
+pub struct RestoredTable {
+    /// The node of the main graph that gives the table's handle.
+    pub handle: SmolStr,
+    /// The op with which the restore graph fills it.
+    pub import_op: SmolStr,
+    pub keys: Constant,
+    pub values: Constant,
+}
+
+impl Model {
+    /// The folder in which the model's files lie.
+    #[doc(hidden)]
+    pub fn folder(&self) -> Option<&Path> {
+        let path = self.path.as_deref()?;
+        let folder = if path.is_dir() { path } else { path.parent()? };
+        Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
+    }
+
+    /// Turns each of `tables` into an initializer that fills it from constants, ahead of the other initializers.
+    #[doc(hidden)]
+    pub fn import_restored_tables(&mut self) -> Result<()> {
+        for table in std::mem::take(&mut self.tables) {
+            let Some(handle) = self.graph.find(&table.handle) else { continue };
+            self.graph.refresh(handle);
+            let mut inputs = vec![handle.port(0)];
+            for (part, value) in [("keys", table.keys), ("values", table.values)] {
+                let attrs = attrs! { dtype: value.dtype(), value: value };
+                inputs.push(self.graph.add(&format!("{}/{part}", table.handle), "Const", &[], attrs)?.port(0));
+            }
+            let import = self.graph.add(&format!("{}/import", table.handle), &table.import_op, &inputs, Attrs::new())?;
+            self.initializers.insert(0, self.graph[import].name().clone());
+        }
+        Ok(())
+    }
 }

@@ -9,7 +9,6 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::format::checksum::masked_crc;
-use crate::format::malformed;
 use crate::format::wire::{Width, put_varint, take, take_scalar, take_varint};
 
 pub const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
@@ -23,7 +22,7 @@ const MAX_EXPANSION: usize = 64;
 pub type Table = BTreeMap<Vec<u8>, Bytes>;
 
 fn damaged() -> Error {
-    malformed("the checkpoint's index is damaged or cut short")
+    Error::invalid("the checkpoint's index is damaged or cut short")
 }
 
 pub fn read(file: &Bytes) -> Result<Table> {
@@ -57,7 +56,7 @@ fn read_block(file: &Bytes, (offset, size): (u64, u64)) -> Result<Bytes> {
     take(&mut rest, offset)?;
     let summed = take(&mut rest, size.saturating_add(1))?;
     if take_scalar(&mut rest, Width::Fixed32)? != u64::from(masked_crc(summed)) {
-        return Err(malformed("the checkpoint's index does not match its checksum, so the file is damaged"));
+        return Err(Error::invalid("the checkpoint's index does not match its checksum, so the file is damaged"));
     }
     match summed {
         [block @ .., 0] => Ok(file.slice_ref(block)),

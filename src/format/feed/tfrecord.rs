@@ -1,17 +1,19 @@
 //! TFRecord files: records with a length and two checksums each.
 
+use std::io::Read;
+
 use bytes::Bytes;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::checksum::masked_crc;
-use crate::format::malformed;
 use crate::format::wire::{Width, take, take_scalar};
+use crate::limits::Limits;
 
 /// Takes `count` bytes and the checksum that follows them.
 fn take_checked<'a>(input: &mut &'a [u8], count: u64) -> Result<&'a [u8]> {
     let bytes = take(input, count)?;
     if take_scalar(input, Width::Fixed32)? != u64::from(masked_crc(bytes)) {
-        return Err(malformed("a record does not match its checksum, so the file is damaged"));
+        return Err(Error::invalid("a record does not match its checksum, so the file is damaged"));
     }
     Ok(bytes)
 }
@@ -27,4 +29,23 @@ pub fn records(file: &Bytes) -> Result<Vec<Bytes>> {
         records.push(file.slice_ref(take_checked(&mut rest, len)?));
     }
     Ok(records)
+}
+
+/// Unpacks a file that was written with GZIP or ZLIB compression, and returns any other as it is.
+pub fn decompressed(file: &Bytes, limits: &Limits) -> Result<Bytes> {
+    match file[..] {
+        _ if is_tfrecord(file) => Ok(file.clone()),
+        [0x1f, 0x8b, ..] => inflate(flate2::read::MultiGzDecoder::new(&file[..]), limits),
+        [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => inflate(flate2::read::ZlibDecoder::new(&file[..]), limits),
+        _ => Ok(file.clone()),
+    }
+}
+
+/// Reads a compressed stream, but no further than one tensor may be large.
+pub fn inflate(stream: impl Read, limits: &Limits) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    let read = stream.take((limits.max_tensor_bytes as u64).saturating_add(1)).read_to_end(&mut bytes);
+    read.map_err(|error| Error::invalid(format_args!("the compressed data cannot be read: {error}")))?;
+    limits.check_tensor_bytes(bytes.len())?;
+    Ok(bytes.into())
 }

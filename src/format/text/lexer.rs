@@ -2,7 +2,6 @@
 
 use super::UNKNOWN_FIELD;
 use crate::error::{Error, Result};
-use crate::format::malformed;
 
 pub(super) struct Lexer<'a> {
     source: &'a [u8],
@@ -16,7 +15,7 @@ impl<'a> Lexer<'a> {
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         let line = 1 + self.source[..self.at].iter().filter(|&&byte| byte == b'\n').count();
-        malformed(format!("line {line}: {cause}"))
+        Error::invalid(format!("line {line}: {cause}"))
     }
 
     pub fn expected(&mut self, what: &str) -> Error {

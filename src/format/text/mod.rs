@@ -9,7 +9,7 @@ mod parse;
 mod print;
 
 pub(super) use parse::{first_field, parse};
-pub(super) use print::{print, quote};
+pub(super) use print::{Layout, print};
 use prost_reflect::Kind;
 
 use super::wire::Width;
@@ -36,8 +36,7 @@ mod tests {
     use super::*;
 
     fn reprint(message: &str, source: &str) -> String {
-        let mut text = Vec::new();
-        print(message, &parse(message, source.as_bytes()).unwrap(), &mut text).unwrap();
+        let text = print(message, &parse(message, source.as_bytes()).unwrap(), Layout::Usual).unwrap();
         String::from_utf8(text).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
@@ -61,8 +60,7 @@ mod tests {
     #[test]
     fn unknown_fields_survive_as_comments() {
         let bytes = b"\x0a\x08\x0a\x01x\xa2\x38\x02hi\xa0\x38\x07";
-        let mut text = Vec::new();
-        print("tensorflow.GraphDef", bytes, &mut text).unwrap();
+        let text = print("tensorflow.GraphDef", bytes, Layout::Compact).unwrap();
         assert_eq!(parse("tensorflow.GraphDef", &text).unwrap(), bytes);
     }
 

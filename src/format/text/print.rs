@@ -9,50 +9,108 @@ use crate::error::Result;
 use crate::format::proto::descriptor;
 use crate::format::wire::{self, Field, MAX_NESTING, Payload};
 
-/// Appends the text of `bytes`, a message with this full name.
-pub fn print(message: &str, bytes: &[u8], output: &mut Vec<u8>) -> Result<()> {
-    print_fields(&descriptor(message)?, bytes, 0, output)
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One value on each line, as TensorFlow writes it.
+    Usual,
+    /// One node on each line.
+    Compact,
 }
 
-fn print_fields(message: &MessageDescriptor, bytes: &[u8], depth: usize, output: &mut Vec<u8>) -> Result<()> {
-    if depth > MAX_NESTING {
-        return Err(wire::too_deep());
-    }
-    let mut fields = wire::fields(bytes).collect::<Result<Vec<_>>>()?;
-    fields.sort_by_key(|field| field.number);
-    for run in fields.chunk_by_mut(|a, b| a.number == b.number) {
-        let Some(known) = message.get_field(run[0].number) else {
-            for field in run {
-                start_line(output, depth, UNKNOWN_FIELD, " ");
-                quote(field.raw, output);
-                output.push(b'\n');
-            }
-            continue;
-        };
-        if known.is_map() {
-            run.sort_by_key(map_key);
+/// The text of `bytes`, a message with this full name.
+pub fn print(message: &str, bytes: &[u8], layout: Layout) -> Result<Vec<u8>> {
+    let mut printer = Printer { output: Vec::new(), layout, depth: 0, on_one_line: false };
+    printer.fields(&descriptor(message)?, bytes)?;
+    Ok(printer.output)
+}
+
+struct Printer {
+    output: Vec<u8>,
+    layout: Layout,
+    depth: usize,
+    on_one_line: bool,
+}
+
+impl Printer {
+    fn fields(&mut self, message: &MessageDescriptor, bytes: &[u8]) -> Result<()> {
+        if self.depth > MAX_NESTING {
+            return Err(wire::too_deep());
         }
-        let (name, kind) = (known.name(), known.kind());
-        for field in run {
-            match (&kind, width(&kind)) {
-                (Kind::Message(nested), _) => {
-                    start_line(output, depth, name, " {\n");
-                    print_fields(nested, field.bytes()?, depth + 1, output)?;
-                    start_line(output, depth, "}", "\n");
+        let mut fields = wire::fields(bytes).collect::<Result<Vec<_>>>()?;
+        fields.sort_by_key(|field| field.number);
+        for run in fields.chunk_by_mut(|a, b| a.number == b.number) {
+            let Some(known) = message.get_field(run[0].number) else {
+                run.iter().for_each(|field| self.unknown(field));
+                continue;
+            };
+            if known.is_map() {
+                run.sort_by_key(map_key);
+            }
+            let (name, kind) = (known.name(), known.kind());
+            let is_list = self.on_one_line && known.is_list();
+            let mut count = 0;
+            for field in &*run {
+                match (&kind, width(&kind)) {
+                    (Kind::Message(nested), _) => self.nested(name, nested, field.bytes()?)?,
+                    (_, None) => {
+                        let bytes = field.bytes()?;
+                        self.value(name, is_list, &mut count, |output| quote(bytes, output));
+                    }
+                    (_, Some(width)) => field.each_scalar(width, |value| {
+                        self.value(name, is_list, &mut count, |output| print_scalar(&kind, value, output));
+                    })?,
                 }
-                (_, None) => {
-                    start_line(output, depth, name, ": ");
-                    quote(field.bytes()?, output);
-                    output.push(b'\n');
-                }
-                (_, Some(width)) => field.each_scalar(width, |value| {
-                    start_line(output, depth, name, ": ");
-                    print_scalar(&kind, value, output);
-                })?,
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Prints the next of `count` values of a field. In a list it goes before the closing bracket.
+    fn value(&mut self, name: &str, is_list: bool, count: &mut usize, print: impl FnOnce(&mut Vec<u8>)) {
+        if is_list && *count > 0 {
+            self.output.truncate(self.output.len() - "] ".len());
+            self.output.extend_from_slice(b", ");
+        } else {
+            self.start(name, if is_list { ": [" } else { ": " });
+        }
+        print(&mut self.output);
+        self.output.extend(is_list.then_some(b']'));
+        self.end();
+        *count += 1;
+    }
+
+    fn nested(&mut self, name: &str, message: &MessageDescriptor, bytes: &[u8]) -> Result<()> {
+        let was_on_one_line = self.on_one_line;
+        let holds_nodes = ["MetaGraphDef", "GraphDef", "FunctionDefLibrary", "FunctionDef"].contains(&message.name());
+        self.start(name, " {");
+        self.on_one_line |= self.layout == Layout::Compact && !holds_nodes;
+        self.end();
+        self.depth += 1;
+        self.fields(message, bytes)?;
+        self.depth -= 1;
+        self.start("}", "");
+        self.on_one_line = was_on_one_line;
+        self.end();
+        Ok(())
+    }
+
+    fn unknown(&mut self, field: &Field) {
+        self.start(UNKNOWN_FIELD, " ");
+        quote(field.raw, &mut self.output);
+        self.output.push(b'\n');
+    }
+
+    fn start(&mut self, name: &str, then: &str) {
+        if !self.on_one_line {
+            self.output.resize(self.output.len() + 2 * self.depth, b' ');
+        }
+        self.output.extend_from_slice(name.as_bytes());
+        self.output.extend_from_slice(then.as_bytes());
+    }
+
+    fn end(&mut self) {
+        self.output.push(if self.on_one_line { b' ' } else { b'\n' });
+    }
 }
 
 fn map_key<'a>(entry: &Field<'a>) -> (u64, &'a [u8]) {
@@ -64,38 +122,32 @@ fn map_key<'a>(entry: &Field<'a>) -> (u64, &'a [u8]) {
     }
 }
 
-fn start_line(output: &mut Vec<u8>, depth: usize, name: &str, then: &str) {
-    output.resize(output.len() + 2 * depth, b' ');
-    output.extend_from_slice(name.as_bytes());
-    output.extend_from_slice(then.as_bytes());
-}
-
 fn print_scalar(kind: &Kind, value: u64, output: &mut Vec<u8>) {
     let (single, double) = (f32::from_bits(value as u32), f64::from_bits(value));
     let written = match kind {
-        Kind::Float if single.is_nan() => writeln!(output, "nan"),
-        Kind::Double if double.is_nan() => writeln!(output, "nan"),
+        Kind::Float if single.is_nan() => write!(output, "nan"),
+        Kind::Double if double.is_nan() => write!(output, "nan"),
         // Readers go by way of a double, and rounding twice misses a few of the shortest spellings.
         Kind::Float => match format!("{single:?}") {
-            short if short.parse::<f64>().is_ok_and(|read| read as f32 == single) => writeln!(output, "{short}"),
-            _ => writeln!(output, "{:?}", f64::from(single)),
+            short if short.parse::<f64>().is_ok_and(|read| read as f32 == single) => write!(output, "{short}"),
+            _ => write!(output, "{:?}", f64::from(single)),
         },
-        Kind::Double => writeln!(output, "{double:?}"),
-        Kind::Bool => writeln!(output, "{}", value != 0),
+        Kind::Double => write!(output, "{double:?}"),
+        Kind::Bool => write!(output, "{}", value != 0),
         Kind::Enum(names) => match names.get_value(value as i32) {
-            Some(known) => writeln!(output, "{}", known.name()),
-            None => writeln!(output, "{}", value as i32),
+            Some(known) => write!(output, "{}", known.name()),
+            None => write!(output, "{}", value as i32),
         },
-        Kind::Int32 | Kind::Sfixed32 => writeln!(output, "{}", value as i32),
-        Kind::Int64 | Kind::Sfixed64 => writeln!(output, "{}", value as i64),
-        Kind::Sint32 | Kind::Sint64 => writeln!(output, "{}", (value >> 1) as i64 ^ -((value & 1) as i64)),
-        _ => writeln!(output, "{value}"),
+        Kind::Int32 | Kind::Sfixed32 => write!(output, "{}", value as i32),
+        Kind::Int64 | Kind::Sfixed64 => write!(output, "{}", value as i64),
+        Kind::Sint32 | Kind::Sint64 => write!(output, "{}", (value >> 1) as i64 ^ -((value & 1) as i64)),
+        _ => write!(output, "{value}"),
     };
     written.expect("writing to a vector cannot fail");
 }
 
 /// Appends `bytes` as a quoted ASCII string.
-pub fn quote(bytes: &[u8], output: &mut Vec<u8>) {
+fn quote(bytes: &[u8], output: &mut Vec<u8>) {
     output.push(b'"');
     for &byte in bytes {
         match byte {

@@ -48,7 +48,7 @@ fn run(call: &mut Call, packed: Option<&PackedMatrix>) -> Result<()> {
     let by_column = bias.shape().iter().rev().skip(1).all(|&size| size == 1);
     let bias = match if by_column { &shape[2..] } else { &shape } {
         _ if output.is_empty() => return call.output(output),
-        sizes if bias.len() == sizes.iter().product() => bias.clone(),
+        sizes if bias.len() == sizes.iter().product::<usize>() => bias.clone(),
         sizes => pick(call.pool, sizes, bias, sources.take(sizes.iter().product()))?,
     };
 

@@ -1,0 +1,111 @@
+//! Feeds and results: NumPy files, TensorFlow Serving's JSON, and TFRecord files of examples or warm-up requests.
+
+mod cast;
+mod json;
+mod numpy;
+mod requests;
+mod tfrecord;
+
+use std::path::Path;
+
+pub use cast::convert_to;
+pub use json::JsonRequest;
+
+use super::{encoding, files, sniff, write_file};
+use crate::error::{Error, Result, bail, ensure, suggest};
+use crate::graph::split_tensor_name;
+use crate::limits::Limits;
+use crate::model::{Endpoint, Model};
+use crate::tensor::Tensor;
+
+/// The tensors of one call, or its results, by key.
+pub type Feed = Vec<(String, Tensor)>;
+
+const WARM_UP_FILE: &str = "assets.extra/tf_serving_warmup_requests";
+
+/// Reads `FILE` or `name=FILE`, and returns one feed for each request in it, converted to the inputs' types.
+///
+/// A tensor gets the key of the input that it names. One that names no input is passed on under its own name.
+pub fn read_feeds(argument: &str, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
+    let (name, path) = match argument.split_once('=') {
+        Some((name, path)) if !Path::new(argument).exists() => (Some(name), Path::new(path)),
+        _ => (None, Path::new(argument)),
+    };
+    let named = name.map(|name| vec![find_input(inputs, name).cloned().unwrap_or_else(|| Endpoint::named(name))]);
+    let inputs = named.as_deref().unwrap_or(inputs);
+    let read = || {
+        let feeds = decode(files::read(path, true)?, inputs, limits)?;
+        feeds.into_iter().map(|feed| fit(feed, inputs)).collect::<Result<_>>()
+    };
+    read().map_err(|error| error.in_file(path))
+}
+
+/// Reads the arrays of an `.npz` file as they are, such as recorded results.
+pub fn read_arrays(path: &Path, limits: &Limits) -> Result<Feed> {
+    numpy::read_archive(&files::read(path, true)?, limits).map_err(|error| error.in_file(path))
+}
+
+/// Those of a SavedModel's warm-up requests that are for the signature with this key.
+pub fn warm_up_feeds(model: &Model, signature: &str, limits: &Limits) -> Result<Vec<Feed>> {
+    let file = model.envelope.export.as_ref().and_then(|export| export.files.get(Path::new(WARM_UP_FILE)));
+    let (Some(file), Some(interface)) = (file, model.signatures.get(signature)) else { return Ok(Vec::new()) };
+    let read = || {
+        let records = tfrecord::records(&tfrecord::decompressed(file, limits)?)?;
+        let feeds = requests::warm_up_feeds(&records, Some(signature), &interface.inputs, limits)?;
+        feeds.into_iter().map(|feed| fit(feed, &interface.inputs)).collect::<Result<_>>()
+    };
+    read().map_err(|error| error.in_file(&model.folder().unwrap_or(Path::new("")).join(WARM_UP_FILE)))
+}
+
+fn decode(file: bytes::Bytes, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
+    if let Some(refusal) = sniff::lfs_pointer(&file) {
+        bail!("{refusal}");
+    }
+    ensure!(!file.is_empty(), "the file is empty");
+    if file.starts_with(numpy::MAGIC) {
+        let [input] = inputs else { bail!("an .npy file has no name in it; give one, as in --feed name=file.npy") };
+        return Ok(vec![vec![(input.key.clone(), numpy::read_array(file, limits)?)]]);
+    }
+    let records = tfrecord::decompressed(&file, limits)?;
+    if tfrecord::is_tfrecord(&records) {
+        return requests::feeds(&tfrecord::records(&records)?, inputs, limits);
+    }
+    if file.starts_with(b"PK") {
+        return Ok(vec![numpy::read_archive(&file, limits)?]);
+    }
+    ensure!(encoding::as_text(&file)?.is_some(), "a feed is an .npz, .npy, JSON or TFRecord file, and this is none");
+    Ok(vec![JsonRequest::parse(&file)?.feed(inputs, limits)?])
+}
+
+/// An input goes by its key, or else by its tensor's name with or without `:0`.
+fn find_input<'a>(inputs: &'a [Endpoint], name: &str) -> Option<&'a Endpoint> {
+    let by_tensor = || inputs.iter().find(|input| split_tensor_name(&input.tensor) == split_tensor_name(name));
+    inputs.iter().find(|input| input.key == name).or_else(by_tensor)
+}
+
+fn require_input<'a>(inputs: &'a [Endpoint], name: &str) -> Result<&'a Endpoint> {
+    let keys = || inputs.iter().map(|input| input.key.as_str());
+    find_input(inputs, name).ok_or_else(|| Error::invalid(format_args!("there is no input `{name}`{}", suggest(name, keys()))))
+}
+
+fn fit(feed: Feed, inputs: &[Endpoint]) -> Result<Feed> {
+    let fit = |(name, tensor): (String, Tensor)| {
+        let Some(input) = find_input(inputs, &name) else { return Ok((name, tensor)) };
+        let dtype = input.declared.dtype.unwrap_or(tensor.dtype());
+        let tensor = convert_to(tensor, dtype).map_err(|error| error.context(format_args!("the input `{name}`")))?;
+        Ok((input.key.clone(), tensor))
+    };
+    feed.into_iter().map(fit).collect()
+}
+
+/// Writes JSON to a path that ends in `.json`, the only result to one that ends in `.npy`, and else an `.npz` file.
+pub fn write_results(path: &Path, results: &[(String, Tensor)]) -> Result<()> {
+    let bytes = match (path.extension().and_then(|extension| extension.to_str()), results) {
+        (Some("json"), _) => json::results(results).map(String::into_bytes),
+        (Some("npy"), [(_, tensor)]) => numpy::array_bytes(tensor),
+        (Some("npy"), _) => Err(Error::invalid("an .npy file holds one array; write several to an .npz file")),
+        _ => numpy::archive_bytes(results),
+    };
+    let bytes = bytes.map_err(|error| error.in_file(path))?;
+    write_file(path, |file| file.write_all(&bytes))
+}

@@ -1,0 +1,77 @@
+//! What TFRecord feeds hold: serialized `tf.Example`s, or TensorFlow Serving's warm-up requests.
+
+use bytes::Bytes;
+
+use super::{Feed, find_input};
+use crate::error::{Result, bail, ensure};
+use crate::format::proto::examples_input::Kind;
+use crate::format::proto::prediction_log::LogType;
+use crate::format::{proto, tensor, wire};
+use crate::limits::Limits;
+use crate::model::Endpoint;
+use crate::tensor::{DType, Tensor};
+
+/// Examples make one batch, and each warm-up request a feed of its own.
+pub fn feeds(records: &[Bytes], inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
+    let is_request = |record: &Bytes| proto::decode::<proto::PredictionLog>(record).is_ok_and(|log| log.log_type.is_some());
+    // A SequenceExample has its feature lists where a log has a classification, and its context where a log has metadata.
+    let has_features = |record: &Bytes| wire::children(record, 2).flat_map(|lists| wire::children(lists, 1)).any(|entry| {
+        wire::children(entry, 1).next().is_some_and(|name| name.first().is_some_and(|&byte| byte > b' '))
+    });
+    if !records.iter().all(|record| is_request(record) && !has_features(record)) {
+        return Ok(vec![examples(records, inputs)?]);
+    }
+    let feeds = warm_up_feeds(records, None, inputs, limits)?;
+    ensure!(!feeds.is_empty(), "none of its {} requests fits these inputs; choose another --signature", records.len());
+    Ok(feeds)
+}
+
+fn examples(serialized: &[impl AsRef<[u8]>], inputs: &[Endpoint]) -> Result<Feed> {
+    let Some(input) = examples_input(inputs) else {
+        bail!("examples go to one string input; name it, as in --feed name=file.tfrecord")
+    };
+    let shape: &[usize] = if input.declared.rank() == Some(0) && serialized.len() == 1 { &[] } else { &[serialized.len()] };
+    Ok(vec![(input.key.clone(), Tensor::from_strings(shape, serialized)?)])
+}
+
+fn examples_input(inputs: &[Endpoint]) -> Option<&Endpoint> {
+    let mut strings = inputs.iter().filter(|input| input.declared.dtype.is_none_or(|dtype| dtype == DType::String));
+    strings.next().filter(|_| strings.next().is_none())
+}
+
+/// The requests that fit `inputs`, and that name `signature` if one is given.
+pub fn warm_up_feeds(records: &[Bytes], signature: Option<&str>, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
+    let is_chosen = |spec: &Option<proto::ModelSpec>| {
+        let name = spec.as_ref().map(|spec| spec.signature_name.as_str()).filter(|name| !name.is_empty());
+        signature.is_none_or(|signature| signature == name.unwrap_or("serving_default"))
+    };
+    let mut feeds = Vec::new();
+    for record in records {
+        let input = match proto::decode::<proto::PredictionLog>(record)?.log_type {
+            Some(LogType::PredictLog(proto::PredictLog { request: Some(request) })) => {
+                if is_chosen(&request.model_spec) && request.inputs.keys().all(|key| find_input(inputs, key).is_some()) {
+                    let decode = |(key, encoded)| Ok((key, tensor::decode(encoded, limits)?.tensor()?.clone()));
+                    feeds.push(request.inputs.into_iter().map(decode).collect::<Result<_>>()?);
+                }
+                None
+            }
+            Some(LogType::ClassifyLog(log) | LogType::RegressLog(log)) => {
+                log.request.filter(|request| is_chosen(&request.model_spec)).and_then(|request| request.input)
+            }
+            Some(LogType::MultiInferenceLog(log)) => {
+                let request = log.request.filter(|request| request.tasks.iter().any(|task| is_chosen(&task.model_spec)));
+                request.and_then(|request| request.input)
+            }
+            _ => None,
+        };
+        if let Some(Kind::ExampleList(list) | Kind::ExampleListWithContext(list)) = input.and_then(|input| input.kind)
+            && examples_input(inputs).is_some()
+        {
+            limits.check_tensor_bytes(list.context.len().saturating_mul(list.examples.len()))?;
+            // Two messages end to end are their merge.
+            let merged: Vec<_> = list.examples.iter().map(|example| [&list.context[..], example].concat()).collect();
+            feeds.push(examples(&merged, inputs)?);
+        }
+    }
+    Ok(feeds)
+}

@@ -1,0 +1,120 @@
+//! `NodeDef`, in and out. How an input is spelled differs between a graph and a function, so callers see to that.
+
+use bytes::Bytes;
+use smol_str::SmolStr;
+
+use super::Style;
+use super::attr::{self, AttrReader};
+use super::wire::{self, Writer};
+use crate::error::{Error, Result, ensure};
+use crate::graph::{Extra, Graph, Node, NodeId, Port};
+use crate::limits::Limits;
+use crate::ops::Attr;
+
+const NAME: u32 = 1;
+const OP: u32 = 2;
+const INPUT: u32 = 3;
+const DEVICE: u32 = 4;
+const ATTR: u32 = 5;
+
+/// Reads nodes, and holds their inputs' names until all the nodes that those may name are there.
+pub(super) struct NodeReader<'a> {
+    attrs: AttrReader<'a>,
+    scratch: Vec<(SmolStr, Attr)>,
+    unlinked: Vec<(NodeId, &'a str)>,
+}
+
+impl<'a> NodeReader<'a> {
+    pub fn new(file: &'a Bytes, limits: &'a Limits) -> Self {
+        Self { attrs: AttrReader::new(file, limits), scratch: Vec::new(), unlinked: Vec::new() }
+    }
+
+    /// Adds the node to `graph`, without its edges.
+    pub fn read(&mut self, message: &'a [u8], graph: &mut Graph) -> Result<NodeId> {
+        let (mut name, mut op, mut device, mut other_fields) = ("", "", "", Vec::new());
+        let id = NodeId(graph.id_bound() as u32);
+        for field in wire::fields(message) {
+            let read = field.and_then(|field| {
+                match field.number {
+                    NAME => name = field.str()?,
+                    OP => op = field.str()?,
+                    INPUT => self.unlinked.push((id, field.str()?)),
+                    DEVICE => device = field.str()?,
+                    ATTR => {
+                        self.scratch.push(self.attrs.entry(&field)?);
+                        if std::mem::take(&mut self.attrs.inexact) {
+                            other_fields.extend_from_slice(field.raw);
+                        }
+                    }
+                    _ => other_fields.extend_from_slice(field.raw),
+                }
+                Ok(())
+            });
+            read.map_err(|error| if name.is_empty() { error } else { error.at_node(name, op) })?;
+        }
+        ensure!(!name.is_empty(), "a node has no name, so the file is damaged or is no TensorFlow model");
+        ensure!(!op.is_empty(), "the node `{name}` has no op");
+        let mut node = Node::new(name, op, self.scratch.drain(..).collect());
+        if !device.is_empty() || !other_fields.is_empty() {
+            let extra = Extra { device: device.into(), other_fields: other_fields.into(), ..Extra::default() };
+            node.extra = Some(Box::new(extra));
+        }
+        graph.insert(node)
+    }
+
+    /// Adds the edges. `find` resolves the name of a data input.
+    pub fn link(self, graph: &mut Graph, mut find: impl FnMut(&mut Graph, &str) -> Result<Port>) -> Result<()> {
+        for (id, input) in self.unlinked {
+            let linked = match input.strip_prefix('^') {
+                Some(name) => source(graph, name).map(|source| graph.add_control(id, source)),
+                None => find(graph, input).and_then(|port| graph.push_input(id, port)),
+            };
+            linked.map_err(|error| graph[id].blame(error))?;
+        }
+        Ok(())
+    }
+}
+
+/// The node that an input names.
+pub(super) fn source(graph: &Graph, name: &str) -> Result<NodeId> {
+    graph.find(name).ok_or_else(|| Error::invalid(format_args!("its input `{name}` is not in the graph")))
+}
+
+/// Writes a node. `spell` appends the name of a data input.
+pub(super) fn encode(
+    output: &mut Writer,
+    graph: &Graph,
+    node: &Node,
+    style: Style,
+    mut spell: impl FnMut(&mut Writer, Port) -> Result<()>,
+) -> Result<()> {
+    output.bytes(NAME, node.name().as_bytes());
+    output.bytes(OP, node.op());
+    for &input in node.inputs() {
+        output.message(INPUT, |name| spell(name, input))?;
+    }
+    for &control in node.controls() {
+        output.message(INPUT, |name| {
+            name.raw(b"^");
+            name.raw(graph[control].name().as_bytes());
+        });
+    }
+    let Some(extra) = &node.extra else { return attr::encode_all(output, ATTR, &node.attrs, style) };
+    if !extra.device.is_empty() {
+        output.bytes(DEVICE, extra.device.as_bytes());
+    }
+    // An attribute that held more than the IR can is written as it was read, unless it has changed since.
+    let (mut attrs, limits) = (node.attrs.clone(), Limits::default());
+    let mut reader = AttrReader::new(&extra.other_fields, &limits);
+    let (inexact, others): (Vec<_>, Vec<_>) =
+        wire::fields(&extra.other_fields).flatten().partition(|field| field.number == ATTR);
+    for field in inexact {
+        let (name, value) = reader.entry(&field)?;
+        if attrs.get(&name) == Some(&value) {
+            attrs.set(name, Attr::Opaque(extra.other_fields.slice_ref(field.entry()?.1)));
+        }
+    }
+    attr::encode_all(output, ATTR, &attrs, style)?;
+    others.iter().for_each(|field| output.raw(field.raw));
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! What a model's files hold besides its graphs, kept as it was read so that it can be written back.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+
+#[derive(Clone, Default)]
+pub struct Envelope {
+    /// The encoded `GraphDef` fields other than the nodes and the library, such as the versions.
+    pub graph_fields: Bytes,
+    /// The encoded fields of the library other than the functions.
+    pub library_fields: Bytes,
+    /// The encoded `OpDef`s that the file declares, by name. They give the outputs of ops outside the table.
+    pub declared_ops: BTreeMap<String, Bytes>,
+    pub meta: Option<MetaGraph>,
+    pub checkpoint: Option<Checkpoint>,
+    /// Only a model that was read from a SavedModel's folder has this, and is written as one.
+    pub export: Option<Export>,
+    /// The files that the model was read from, in a fixed order.
+    pub sources: Vec<Bytes>,
+}
+
+impl fmt::Debug for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope").finish_non_exhaustive()
+    }
+}
+
+/// A `MetaGraphDef` without its graph.
+#[derive(Clone, Default)]
+pub struct MetaGraph {
+    /// Its other fields, encoded.
+    pub fields: Bytes,
+    pub tags: Vec<String>,
+    pub tensorflow_version: String,
+}
+
+/// A checkpoint bundle.
+#[derive(Clone, Default)]
+pub struct Checkpoint {
+    /// The encoded header under the empty key, and an encoded entry under each other.
+    pub index: BTreeMap<Vec<u8>, Bytes>,
+    pub index_path: PathBuf,
+    pub shards: Vec<(PathBuf, Bytes)>,
+}
+
+/// The rest of a SavedModel.
+#[derive(Clone, Default)]
+pub struct Export {
+    /// The encoded `SavedModel` fields before and after the meta graph that was loaded.
+    pub fields_around: [Bytes; 2],
+    /// The tags of the other meta graphs, which share the checkpoint.
+    pub other_tags: Vec<Vec<String>>,
+    /// The name of its folder, if that was chosen from a folder of versions.
+    pub version: Option<String>,
+    /// Assets, warm-up requests and every other file that is passed on, by its path within the folder.
+    pub files: BTreeMap<PathBuf, Bytes>,
+}
