@@ -17,10 +17,12 @@ mod tensor;
 mod verify;
 
 pub use error::{Error, ErrorKind, Result};
+pub use exec::{Outputs, RunOptions, Session, SessionOptions, TensorInfo};
 pub use format::LoadOptions;
 pub use limits::Limits;
 pub use model::{Model, Selection};
 pub use ops::Target;
+pub use optimize::{Miss, OptimizeOptions, Report};
 pub use tensor::{DType, Element, Tensor};
 
 /// For this project's own binary, sister crates, benchmarks and fuzzers. Anything here may change in any release.

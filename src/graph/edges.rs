@@ -22,6 +22,10 @@ impl Graph {
         Ok(())
     }
 
+    pub fn ensure_ports(&mut self, ports: impl IntoIterator<Item = Port>) -> Result<()> {
+        ports.into_iter().try_for_each(|port| self.ensure_port(port))
+    }
+
     pub fn push_input(&mut self, node: NodeId, source: Port) -> Result<()> {
         self.ensure_port(source).map_err(|error| self[node].blame(error))?;
         let slot = self.link(source, Reader { node, input: self[node].inputs.len() as u32 });
@@ -72,6 +76,16 @@ impl Graph {
         if let Some(&moved) = self[node].controls.get(position) {
             let slot = self[node].control_slots[position] as usize;
             self[moved].control_readers[slot].input = position as u32;
+        }
+    }
+
+    /// Puts a node's control inputs in order of name.
+    pub fn sort_controls(&mut self, node: NodeId) {
+        let mut controls = self[node].controls.clone();
+        controls.sort_by(|&a, &b| self[a].name.cmp(&self[b].name));
+        if controls != self[node].controls {
+            (0..controls.len()).rev().for_each(|position| self.remove_control(node, position));
+            controls.into_iter().for_each(|source| self.add_control(node, source));
         }
     }
 

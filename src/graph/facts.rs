@@ -74,8 +74,7 @@ impl Graph {
         let by_op = match node.effect() {
             Effect::Pure | Effect::Checks => true,
             Effect::Reads => {
-                facts().next().is_some_and(Fact::is_read_only)
-                    && facts().all(|fact| fact.dtype != Some(DType::Resource) || fact.is_read_only())
+                facts().all(|fact| fact.dtype.is_some_and(|dtype| dtype != DType::Resource) || fact.is_read_only())
             }
             _ => false,
         };

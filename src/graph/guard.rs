@@ -10,6 +10,8 @@ use super::{Graph, NodeId, Port};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Gate {
+    /// The untaken side of a constant predicate.
+    Never,
     /// The predicate has this value.
     Branch(Port, bool),
     /// The value lies in the loop of this name, which is inside so many others.
@@ -45,6 +47,11 @@ impl Guard {
         self.0.is_none()
     }
 
+    /// Whether the value is dead in every run.
+    pub fn is_never(&self) -> bool {
+        self.gates().first() == Some(&Gate::Never)
+    }
+
     /// How many loop frames lie around the value.
     pub fn loop_depth(&self) -> usize {
         self.gates().iter().filter(|gate| matches!(gate, Gate::Frame(..))).count()
@@ -75,11 +82,20 @@ impl Graph {
     pub fn guard(&self, port: Port) -> Guard {
         let node = &self[port.node];
         match node.inputs[..] {
-            [_, predicate] if node.is_switch() => {
-                node.guard.with(Gate::Branch(self.origin(predicate), port.index == 1))
-            }
+            [_, predicate] if node.is_switch() => match self.taken_side(port.node) {
+                Some(taken) if taken == port => node.guard.clone(),
+                Some(_) => node.guard.with(Gate::Never),
+                None => node.guard.with(Gate::Branch(self.origin(predicate), port.index == 1)),
+            },
             _ => node.guard.clone(),
         }
+    }
+
+    /// The output that a cond's Switch takes in every run, if its predicate is a constant.
+    pub fn taken_side(&self, switch: NodeId) -> Option<Port> {
+        let predicate = *self[switch].inputs.get(1).filter(|port| self[port.node].op() != "LoopCond")?;
+        let value = self.fact(predicate).small_value().filter(|value| value.rank() == 0 && !self[switch].fed)?;
+        Some(switch.port(value.item::<bool>().ok()?.into()))
     }
 
     /// Looks through the copies that a cond makes of its predicate.
@@ -104,6 +120,7 @@ impl Graph {
                 guard.with(Gate::Frame(depth, node.attr::<&str>("frame_name").unwrap_or("").into()))
             }
             "Exit" | "RefExit" => guard.keeping(|gate| match gate {
+                Gate::Never => true,
                 Gate::Frame(outer, _) => outer + 1 < depth,
                 Gate::Branch(Port { node: source, .. }, _) | Gate::Alive(source) => {
                     self.get(*source).is_none_or(|source| source.guard.loop_depth() < depth)
@@ -117,8 +134,8 @@ impl Graph {
     /// The two sides of one predicate cancel. Any other Merge is alive for reasons of its own.
     fn merge_guard(&self, id: NodeId) -> Guard {
         let forward = self[id].inputs.iter().filter(|input| !self[input.node].is_next_iteration());
-        let guards: Vec<Guard> = forward.map(|&input| self.guard(input)).collect();
-        let Some(first) = guards.first() else { return Guard::default().with(Gate::Alive(id)) };
+        let guards: Vec<Guard> = forward.map(|&input| self.guard(input)).filter(|guard| !guard.is_never()).collect();
+        let Some(first) = guards.first() else { return Guard::default().with(Gate::Never) };
         let shared = first.keeping(|gate| guards.iter().all(|guard| guard.gates().contains(gate)));
         let own: Vec<Guard> = guards.iter().map(|guard| guard.keeping(|gate| !shared.gates().contains(gate))).collect();
         let is_complete = match &own[..] {

@@ -107,10 +107,13 @@ impl Graph {
 
     /// Adds a node with its inputs, derived attributes and facts. `name` gets a suffix if it is taken.
     pub fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<NodeId> {
-        let mut node = Node::new(self.unused_name(name), op, attrs);
-        for &input in inputs {
-            self.ensure_port(input)?;
-        }
+        self.add_node(Node::new(name, op, attrs), inputs)
+    }
+
+    /// Like [`Self::add`], for a node that is already made.
+    pub fn add_node(&mut self, mut node: Node, inputs: &[Port]) -> Result<NodeId> {
+        node.name = self.unused_name(&node.name);
+        self.ensure_ports(inputs.iter().copied())?;
         if let Some(def) = node.def {
             let types: smallvec::SmallVec<[_; 8]> = inputs.iter().map(|&input| self.fact(input).dtype).collect();
             def.derive(&mut node.attrs, &types).map_err(|error| node.blame(error))?;

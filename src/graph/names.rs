@@ -54,6 +54,15 @@ impl Graph {
         }
     }
 
+    /// Gives every node a new name. No two may be equal.
+    pub fn set_names(&mut self, names: impl IntoIterator<Item = (NodeId, SmolStr)>) {
+        self.by_name.clear();
+        for (id, name) in names {
+            self.by_name.insert(name.clone(), id);
+            self[id].name = name;
+        }
+    }
+
     /// Gives a node the name `wanted`, or that with a suffix if another node has it.
     pub fn rename(&mut self, id: NodeId, wanted: &str) {
         let old = self[id].name.clone();

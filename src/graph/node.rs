@@ -62,10 +62,20 @@ pub struct Node {
 
 impl Node {
     pub fn new(name: impl Into<SmolStr>, op: &str, attrs: Attrs) -> Self {
-        let def = ops::find(op);
+        match ops::find(op) {
+            Some(def) => Self::of(name.into(), def, attrs),
+            None => Self::unlinked(name.into(), op.into(), None, attrs),
+        }
+    }
+
+    pub fn of(name: SmolStr, def: &'static OpDef, attrs: Attrs) -> Self {
+        Self::unlinked(name, SmolStr::new_static(def.name), Some(def), attrs)
+    }
+
+    fn unlinked(name: SmolStr, op: SmolStr, def: Option<&'static OpDef>, attrs: Attrs) -> Self {
         Self {
-            name: name.into(),
-            op: def.map_or_else(|| op.into(), |def| SmolStr::new_static(def.name)),
+            name,
+            op,
             def,
             attrs,
             extra: None,
@@ -90,7 +100,7 @@ impl Node {
         Self {
             extra: self.extra.clone(),
             origins: self.origins.clone(),
-            ..Self::new(name, &self.op, self.attrs.clone())
+            ..Self::unlinked(name.into(), self.op.clone(), self.def, self.attrs.clone())
         }
     }
 
@@ -134,6 +144,10 @@ impl Node {
     /// The nodes that depend on this one, with repeats and in no fixed order.
     pub fn dependents(&self) -> impl Iterator<Item = NodeId> {
         self.outputs.iter().flat_map(|output| &output.readers).chain(&self.control_readers).map(|reader| reader.node)
+    }
+
+    pub fn dependent_count(&self) -> usize {
+        self.outputs.iter().map(|output| output.readers.len()).sum::<usize>() + self.control_readers.len()
     }
 
     pub fn control_readers(&self) -> &[Reader] {

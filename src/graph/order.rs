@@ -105,18 +105,23 @@ impl Graph {
         }
     }
 
-    /// Whether `start` is one of `targets` or depends on one. Levels keep the search between them.
-    pub fn depends_on(&self, start: NodeId, targets: &[NodeId]) -> bool {
-        let Some(lowest) = targets.iter().map(|&id| self[id].level).min() else { return false };
-        let (mut seen, mut pending) = (FxHashSet::default(), vec![start]);
-        while let Some(id) = pending.pop() {
-            if targets.contains(&id) {
-                return true;
+    /// The first of `starts` that is one of `targets` or depends on one. Levels keep the search between them.
+    pub fn first_depending_on(&self, starts: impl IntoIterator<Item = NodeId>, targets: &[NodeId]) -> Option<NodeId> {
+        let lowest = targets.iter().map(|&id| self[id].level).min()?;
+        let may_lead_there = |id: NodeId| self[id].level >= lowest && !self[id].is_next_iteration();
+        let mut starts = starts.into_iter().filter(|&id| may_lead_there(id)).peekable();
+        starts.peek()?;
+        let (targets, mut seen) = (FxHashSet::from_iter(targets), FxHashSet::default());
+        starts.find(|&start| {
+            let mut pending = vec![start];
+            while let Some(id) = pending.pop() {
+                if targets.contains(&id) {
+                    return true;
+                }
+                pending.extend(self[id].sources().filter(|&source| may_lead_there(source) && seen.insert(source)));
             }
-            let above = |&source: &NodeId| self[source].level >= lowest && !self[source].is_next_iteration();
-            pending.extend(self[id].sources().filter(above).filter(|&source| seen.insert(source)));
-        }
-        false
+            false
+        })
     }
 
     /// Keeps only the nodes of `order`, which holds all their sources, and numbers them anew in that order.

@@ -193,6 +193,19 @@ impl Attrs {
         self.0.iter().map(|(name, value)| (name, value))
     }
 
+    /// Fills in the placeholders of a function's node from the attributes that its caller gives.
+    pub fn substitute(&mut self, values: &Self) {
+        fn within(attr: &mut Attr, values: &Attrs) {
+            match attr {
+                Attr::Placeholder(name) => values.get(name).into_iter().for_each(|value| *attr = value.clone()),
+                Attr::Func(function) => function.attrs.substitute(values),
+                Attr::List(items) => items.iter_mut().for_each(|item| within(item, values)),
+                _ => {}
+            }
+        }
+        self.0.iter_mut().for_each(|(_, attr)| within(attr, values));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

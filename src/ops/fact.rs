@@ -175,6 +175,13 @@ impl Fact {
         a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.same(*b))
     }
 
+    /// Whether the two cannot describe one value.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let differ = |(a, b): (&Dim, &Dim)| a.known().zip(b.known()).is_some_and(|(a, b)| a != b);
+        self.dtype.zip(other.dtype).is_some_and(|(a, b)| a != b)
+            || self.dims().zip(other.dims()).is_some_and(|(a, b)| a.len() != b.len() || a.iter().zip(b).any(differ))
+    }
+
     /// The value, if it is known and small enough to be worth reading during inference.
     pub fn small_value(&self) -> Option<&Tensor> {
         self.value.as_ref().filter(|value| value.len() <= 1024)?.tensor().ok()

@@ -34,7 +34,7 @@ pub use fact::{Contents, Dim, Dims, Fact, MOST_TRACKED_ELEMENTS, broadcast_dims}
 pub use kernel::{Call, Inputs, Kernel, Setup, kernel};
 pub use signature::Signature;
 pub use site::{Site, resolve_axis, same_shape, same_values, scalars};
-pub use table::{Table, all, find};
+pub use table::{Table, all, declare, find};
 pub use value::{Object, Resources, Value, Variable, resource_name};
 
 const FAMILIES: &[fn(&mut Table)] = &[

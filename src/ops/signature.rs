@@ -46,6 +46,14 @@ pub struct AttrDef {
     pub is_derived: bool,
 }
 
+impl AttrDef {
+    /// Whether it says something about the result that the inputs do not. Hints for GPUs and gradients do not.
+    pub fn matters(&self) -> bool {
+        const HINTS: [&str; 6] = ["use_cudnn_on_gpu", "sparse_gradient", "grad_a", "grad_b", "grad_x", "grad_y"];
+        !self.is_derived && !HINTS.contains(&self.name)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub text: &'static str,

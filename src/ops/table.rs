@@ -1,6 +1,6 @@
 //! The op table, which each family of ops adds to.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -33,4 +33,17 @@ pub fn all() -> Vec<&'static OpDef> {
     let mut ops: Vec<_> = TABLE.0.values().collect();
     ops.sort_by_key(|op| op.name);
     ops
+}
+
+/// An entry outside the table, for a pure op of which only the signature is known. Each signature is stored once, for good.
+pub fn declare(signature: &str) -> Option<&'static OpDef> {
+    static DECLARED: Mutex<Vec<(&str, Option<&OpDef>)>> = Mutex::new(Vec::new());
+    let mut declared = DECLARED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(&(_, def)) = declared.iter().find(|(text, _)| *text == signature) {
+        return def;
+    }
+    let text: &str = String::from(signature).leak();
+    let def = Signature::parse(text).map(|parsed| &*Box::leak(Box::new(OpDef::new(parsed))));
+    declared.push((text, def));
+    def
 }

@@ -131,6 +131,11 @@ impl BufferPool {
         Tensor::from_string_buffer(shape, strings)
     }
 
+    /// Whether this pool made the tensor's memory.
+    pub fn owns(&self, tensor: &Tensor) -> bool {
+        matches!(&*tensor.storage, Storage::Owned(block) if block.counts_on(&self.meter))
+    }
+
     /// Takes the memory back, if this was its last owner.
     #[inline]
     pub fn recycle(&mut self, tensor: Tensor) {

@@ -1,0 +1,5 @@
+//! Convolution and dense chains.
+
+use super::Family;
+
+pub const FAMILY: Family = Family { rule_files: &[], passes: &[] };

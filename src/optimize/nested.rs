@@ -1,0 +1,99 @@
+//! Optimizes the functions that a graph's conds, loops and remaining calls run.
+//!
+//! Each is optimized as a copy, with what is known at its one call, so other callers of the original see no change.
+
+use std::sync::Arc;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::Optimizer;
+use super::boundary::same_structure;
+use crate::error::Result;
+use crate::graph::{Graph, NodeId, Port};
+use crate::model::{Function, Library};
+use crate::ops::{Attr, Effect, Fact, FunctionRef};
+
+impl Optimizer<'_> {
+    pub(super) fn nested_functions(&mut self, graph: &mut Graph, library: &mut Library) -> Result<()> {
+        let callers = graph.nodes().filter(|(_, node)| node.effect() == Effect::Calls && !node.pinned);
+        for id in callers.map(|(id, _)| id).collect::<Vec<_>>() {
+            let arguments = argument_facts(graph, id, library);
+            let mut attrs = graph[id].attrs.clone();
+            let mut outcome = Ok(());
+            attrs.retain(|_, attr| {
+                let items =
+                    if let Attr::List(items) = attr { items.as_mut_slice() } else { std::slice::from_mut(attr) };
+                for item in items {
+                    if let (Attr::Func(callee), true) = (item, outcome.is_ok()) {
+                        outcome = self.specialize(callee, &arguments, library);
+                    }
+                }
+                true
+            });
+            outcome?;
+            graph[id].attrs = attrs;
+        }
+        Ok(())
+    }
+
+    fn specialize(&mut self, callee: &mut FunctionRef, arguments: &[Fact], library: &mut Library) -> Result<()> {
+        let Some(original) = library.get(&callee.name).cloned() else { return Ok(()) };
+        let is_plain =
+            !original.body().is_empty() && original.args().len() == arguments.len() && !has_placeholders(&original);
+        if !is_plain || self.call_stack.contains(&callee.name) || !self.budget.take_nodes(original.body().len()) {
+            return Ok(());
+        }
+        let mut function = Function::clone(&original);
+        self.function(&mut function, arguments, library)?;
+        if !same_structure(function.body(), &roots(&function), original.body(), &roots(&original)) {
+            function.name = unused_name(&callee.name, library);
+            callee.name = function.name.clone();
+            library.insert(function.name.clone(), Arc::new(function));
+        }
+        Ok(())
+    }
+}
+
+fn roots(function: &Function) -> Vec<NodeId> {
+    [function.args(), function.results(), function.effects()].concat()
+}
+
+fn has_placeholders(function: &Function) -> bool {
+    let mut attrs = function.body().nodes().flat_map(|(_, node)| node.attrs.iter());
+    attrs.any(|(_, attr)| matches!(attr, Attr::Placeholder(_)))
+}
+
+fn unused_name(original: &str, library: &Library) -> SmolStr {
+    let numbered = (1..).map(|number| format_smolstr!("{original}_fused_{number}"));
+    let mut names = std::iter::once(format_smolstr!("{original}_fused")).chain(numbered);
+    names.find(|name| !library.contains_key(name)).unwrap_or_default()
+}
+
+/// What holds for each argument in every call that this node makes.
+fn argument_facts(graph: &Graph, id: NodeId, library: &Library) -> Vec<Fact> {
+    let node = &graph[id];
+    let fact = |&input: &Port| Some(graph.fact(input)).filter(|fact| !fact.volatile).cloned().unwrap_or_default();
+    match node.op() {
+        "If" | "StatelessIf" | "Case" | "StatelessCase" => node.inputs().iter().skip(1).map(fact).collect(),
+        "PartitionedCall" | "StatefulPartitionedCall" => node.inputs().iter().map(fact).collect(),
+        "While" | "StatelessWhile" => {
+            let body = node.attr::<&FunctionRef>("body").ok().and_then(|body| library.get(&body.name));
+            let invariant = body.map(|body| invariants(body)).unwrap_or_default();
+            let known = |(index, input)| if invariant.get(index) == Some(&true) { fact(input) } else { Fact::UNKNOWN };
+            node.inputs().iter().enumerate().map(known).collect()
+        }
+        _ => vec![Fact::UNKNOWN; node.inputs().len()],
+    }
+}
+
+/// Which of its arguments a loop's body hands back as they came.
+fn invariants(body: &Function) -> Vec<bool> {
+    let graph = body.body();
+    let is_invariant = |(arg, result): (NodeId, NodeId)| {
+        let copied = |id: &NodeId| {
+            graph[*id].inputs().first().map(|port| port.node).filter(|_| *id == result || graph[*id].op() == "Identity")
+        };
+        std::iter::successors(Some(result), copied).take(graph.len()).last() == Some(arg)
+    };
+    body.args().into_iter().zip(body.results()).map(is_invariant).collect()
+}

@@ -1,0 +1,140 @@
+//! Runs the stages over one graph until none of them has anything left to do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Action, Catalog, Context};
+use crate::error::{Result, bail};
+use crate::graph::NodeId;
+use crate::rewrite::{Phase, Rewriter, Rule, Stage, apply_rule};
+
+/// Rewrites for each node, past which some rules are taken to undo one another.
+const MOST_REWRITES_PER_NODE: usize = 64;
+
+#[derive(Clone)]
+enum Visitor {
+    Pass(fn(&mut Rewriter, &mut Context, NodeId)),
+    Rule(Arc<Rule>),
+}
+
+/// The passes and rules of one stage, by the op at which they start.
+#[derive(Default)]
+struct Step {
+    sweeps: Vec<fn(&mut Rewriter, &mut Context)>,
+    by_op: FxHashMap<&'static str, Vec<Visitor>>,
+    for_other_ops: Vec<Visitor>,
+}
+
+impl Step {
+    fn add(&mut self, ops: &[&'static str], visitor: &Visitor) {
+        if ops.is_empty() {
+            self.by_op
+                .values_mut()
+                .chain([&mut self.for_other_ops])
+                .for_each(|visitors| visitors.push(visitor.clone()));
+        }
+        for op in ops {
+            self.by_op.entry(op).or_insert_with(|| self.for_other_ops.clone()).push(visitor.clone());
+        }
+    }
+
+    fn visitors(&self, op: &str) -> &[Visitor] {
+        self.by_op.get(op).unwrap_or(&self.for_other_ops)
+    }
+
+    fn visit(&self, rewriter: &mut Rewriter, context: &mut Context, id: NodeId) {
+        for visitor in rewriter.get(id).map_or(&[][..], |node| self.visitors(node.op())) {
+            match visitor {
+                _ if rewriter.get(id).is_none() => return,
+                Visitor::Pass(visit) => visit(rewriter, context, id),
+                Visitor::Rule(rule) => drop(apply_rule(rewriter, rule, id)),
+            }
+        }
+    }
+}
+
+pub(super) struct Pipeline {
+    normalize: Step,
+    steps: BTreeMap<Stage, Step>,
+}
+
+impl Pipeline {
+    pub fn new(catalog: &Catalog) -> Self {
+        let mut pipeline = Self { normalize: Step::default(), steps: BTreeMap::new() };
+        for pass in &catalog.passes {
+            match pass.action {
+                Action::Visit(ops, visit) => pipeline.step(pass.stage).add(ops, &Visitor::Pass(visit)),
+                Action::Sweep(sweep) => pipeline.step(pass.stage).sweeps.push(sweep),
+            }
+        }
+        for rule in &catalog.rules {
+            pipeline.step(rule.stage).add(&rule.root_ops, &Visitor::Rule(rule.clone()));
+        }
+        pipeline
+    }
+
+    fn step(&mut self, stage: Stage) -> &mut Step {
+        if stage.0 == Phase::Normalize { &mut self.normalize } else { self.steps.entry(stage).or_default() }
+    }
+
+    /// Runs each step of one phase until nothing more matches.
+    pub fn run(&self, phase: Phase, rewriter: &mut Rewriter, context: &mut Context, fuel: &Fuel) -> Result<()> {
+        if phase == Phase::Normalize {
+            return self.run_step(&self.normalize, rewriter, context, fuel);
+        }
+        for (_, step) in self.steps.range((phase, 0)..=(phase, u32::MAX)) {
+            let mut before = None;
+            while before.replace(rewriter.journal.total) != Some(rewriter.journal.total) {
+                self.run_step(step, rewriter, context, fuel)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_step(&self, step: &Step, rewriter: &mut Rewriter, context: &mut Context, fuel: &Fuel) -> Result<()> {
+        step.sweeps.iter().for_each(|sweep| sweep(rewriter, context));
+        let starts = rewriter.nodes().filter(|(_, node)| !step.visitors(node.op()).is_empty());
+        for id in starts.map(|(id, _)| id).collect::<Vec<_>>() {
+            rewriter.enqueue(id);
+        }
+        while let Some((id, touched)) = rewriter.next_due() {
+            if touched && !std::ptr::eq(step, &self.normalize) {
+                self.normalize.visit(rewriter, context, id);
+            }
+            step.visit(rewriter, context, id);
+            fuel.check(rewriter, context)?;
+        }
+        Ok(())
+    }
+}
+
+/// Tells a long rewrite from an endless one.
+pub(super) struct Fuel {
+    rewrites_before: usize,
+    inlined_before: usize,
+    nodes: usize,
+}
+
+impl Fuel {
+    pub fn new(rewriter: &Rewriter, context: &Context) -> Self {
+        Self {
+            rewrites_before: rewriter.journal.total,
+            inlined_before: context.budget.inlined_nodes,
+            nodes: rewriter.len(),
+        }
+    }
+
+    fn check(&self, rewriter: &Rewriter, context: &Context) -> Result<()> {
+        let nodes = self.nodes + (context.budget.inlined_nodes - self.inlined_before) + 16;
+        match &rewriter.journal.latest {
+            Some((rule, _)) if rewriter.journal.total - self.rewrites_before > nodes * MOST_REWRITES_PER_NODE => {
+                bail!(
+                    "rewriting does not come to an end: `{rule}` keeps matching its own result, or another rule undoes it"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
