@@ -1,1 +1,8 @@
-//! Reading and combining the rows of embedding tables.
+//! Embedding lookups: from raw values to ids, from ids to rows, and the interactions between rows.
+
+pub mod block;
+pub mod combine;
+pub mod ids;
+pub mod interaction;
+pub mod rows;
+pub mod table;

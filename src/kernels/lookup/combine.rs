@@ -1,0 +1,280 @@
+//! Sums the table rows of each bag of ids, with the accumulators in registers.
+//!
+//! A bag is summed in the order of its entries by one thread, so the result does not depend on how rows are split.
+
+use super::block::{Strip, put};
+use super::table::{BadId, Table, row_of};
+use crate::kernels::simd::{Simd, prefetch};
+
+/// How many entries ahead a row is asked for.
+const AHEAD: usize = 24;
+const LINE_FLOATS: usize = 16;
+
+/// Bag `r` holds the entries `offsets[r]..offsets[r + 1]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Bags<'a> {
+    pub offsets: &'a [usize],
+    pub ids: &'a [i64],
+    pub weights: Option<&'a [f32]>,
+}
+
+/// The entries that take no part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    Nothing,
+    NegativeIds,
+    /// Also those whose weight is not above zero.
+    NegativeIdsAndWeights,
+    /// Their ids must have rows all the same.
+    ZeroWeights,
+}
+
+/// What a bag's sum is divided by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Divide {
+    Not,
+    /// The sum of the weights. Division by zero gives zero.
+    ByTotal,
+    /// The root of the sum of their squares. Division by zero gives zero.
+    ByRoot,
+    /// The sum of the weights and this number, even if that is zero.
+    ByTotalPlus(f32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reduction {
+    pub skip: Skip,
+    pub divide: Divide,
+    /// The id that stands in for a bag with no entries left.
+    pub filler: Option<i64>,
+    /// Whether such a bag gives zeros anyway, once the filler is known to have a row.
+    pub zero_filled: bool,
+}
+
+/// Puts the reduction of each bag in a row of `strip`.
+#[inline(always)]
+pub fn combine<S: Simd>(s: S, table: Table, bags: Bags, how: &Reduction, mut strip: Strip) -> Result<(), BadId> {
+    let width = table.width();
+    let plain = table.plain().filter(|_| bags.weights.is_none());
+    if let (Some(values), 1) = (plain, width) {
+        return combine_numbers(values, bags, how, strip);
+    }
+    let mut start = 0;
+    while start < width {
+        let pass = Pass { table, bags, how, start };
+        start += match (plain, (width - start).div_ceil(S::LANES), (width - start) / S::LANES) {
+            (Some(values), _, 4..) => pass.run::<S, 4>(s, Whole::<true>(values), &mut strip)?,
+            (Some(values), _, 2..) => pass.run::<S, 2>(s, Whole::<true>(values), &mut strip)?,
+            (Some(values), _, 1) => pass.run::<S, 1>(s, Whole::<true>(values), &mut strip)?,
+            (Some(values), _, 0) => pass.run::<S, 1>(s, Whole::<false>(values), &mut strip)?,
+            (None, 3.., _) => pass.run::<S, 4>(s, General, &mut strip)?,
+            (None, ..) => pass.run::<S, 2>(s, General, &mut strip)?,
+        };
+    }
+    Ok(())
+}
+
+/// An entry that takes part.
+struct Entry<'a> {
+    row: &'a [f32],
+    weight: f32,
+    /// The weight and the row's own scale.
+    factor: f32,
+}
+
+/// Finds the entries, so that the common case is compiled without the tests of the others.
+trait Reader<'a>: Copy {
+    /// Whether every vector of a pass lies wholly within the row.
+    const FULL: bool;
+    fn entry(self, pass: &Pass<'a>, at: usize) -> Result<Option<Entry<'a>>, BadId>;
+}
+
+/// One shard, no weights and no clipping.
+#[derive(Clone, Copy)]
+struct Whole<'a, const FULL: bool>(&'a [f32]);
+
+impl<'a, const FULL: bool> Reader<'a> for Whole<'a, FULL> {
+    const FULL: bool = FULL;
+
+    #[inline(always)]
+    fn entry(self, pass: &Pass<'a>, at: usize) -> Result<Option<Entry<'a>>, BadId> {
+        let (ids, width) = (pass.bags.ids, pass.table.width());
+        if let Some(&later) = ids.get(at + AHEAD) {
+            let row = self.0.as_ptr().wrapping_add((later as usize).wrapping_mul(width)).wrapping_add(pass.start);
+            prefetch(row);
+            prefetch(row.wrapping_add(width.min(2 * LINE_FLOATS) - 1));
+        }
+        match row_of(self.0, width, ids[at] as u64) {
+            Some(row) => Ok(Some(Entry { row, weight: 1.0, factor: 1.0 })),
+            None => pass.how.excuse(ids[at]).map(|()| None),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct General;
+
+impl<'a> Reader<'a> for General {
+    const FULL: bool = false;
+
+    #[inline(always)]
+    fn entry(self, pass: &Pass<'a>, at: usize) -> Result<Option<Entry<'a>>, BadId> {
+        let (id, weight) = (pass.bags.ids[at], pass.bags.weights.map_or(1.0, |weights| weights[at]));
+        if pass.how.skip == Skip::NegativeIdsAndWeights && (weight <= 0.0 || weight.is_nan()) {
+            return Ok(None);
+        }
+        match pass.table.row(id) {
+            Ok(_) if pass.how.skip == Skip::ZeroWeights && weight == 0.0 => Ok(None),
+            Ok(row) => Ok(Some(Entry { row, weight, factor: weight * pass.table.scale(row) })),
+            Err(_) => pass.how.excuse(id).map(|()| None),
+        }
+    }
+}
+
+impl Reduction {
+    /// Lets an id without a row pass if it is one that is skipped.
+    #[inline(always)]
+    fn excuse(&self, id: i64) -> Result<(), BadId> {
+        let skipped = id < 0 && matches!(self.skip, Skip::NegativeIds | Skip::NegativeIdsAndWeights);
+        if skipped { Ok(()) } else { Err(BadId(id)) }
+    }
+
+    /// The divisor of a bag, or `None` if the result is zero.
+    #[inline(always)]
+    fn divisor(&self, total: f32, squares: f32) -> Option<f32> {
+        match self.divide {
+            Divide::Not => Some(1.0),
+            Divide::ByTotal => (total != 0.0).then_some(total),
+            Divide::ByRoot => (squares != 0.0).then(|| squares.sqrt()),
+            Divide::ByTotalPlus(epsilon) => Some(total + epsilon),
+        }
+    }
+}
+
+/// One walk over the bags, for as many of the table's columns from `start` on as the accumulators hold.
+struct Pass<'a> {
+    table: Table<'a>,
+    bags: Bags<'a>,
+    how: &'a Reduction,
+    start: usize,
+}
+
+impl<'a> Pass<'a> {
+    /// Returns how many columns it has covered.
+    #[inline(always)]
+    fn run<S: Simd, const N: usize>(&self, s: S, reader: impl Reader<'a>, strip: &mut Strip) -> Result<usize, BadId> {
+        let adds = strip.adds();
+        let covered = if full(reader) { N * S::LANES } else { (self.table.width() - self.start).min(N * S::LANES) };
+        let lanes = |vector: usize| (vector * S::LANES).min(covered)..((vector + 1) * S::LANES).min(covered);
+        for (index, bag) in self.bags.offsets.windows(2).enumerate() {
+            let mut sums = [s.zero(); N];
+            let (mut count, mut total, mut squares) = (0_usize, 0.0, 0.0);
+            for at in bag[0]..bag[1] {
+                let Some(Entry { row, weight, factor }) = reader.entry(self, at)? else { continue };
+                let row = &row[self.start..][..covered];
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    *sum = s.mul_add(s.load(&row[lanes(vector)]), s.splat(factor), *sum);
+                }
+                (count, total, squares) = (count + 1, total + weight, squares + weight * weight);
+            }
+            if self.bags.weights.is_none() {
+                (total, squares) = (count as f32, count as f32);
+            }
+            if let (0, Some(filler)) = (count, self.how.filler) {
+                let row = self.table.row(filler)?;
+                if !self.how.zero_filled {
+                    let (scale, row) = (s.splat(self.table.scale(row)), &row[self.start..][..covered]);
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = s.mul(s.load(&row[lanes(vector)]), scale);
+                    }
+                    (total, squares) = (1.0, 1.0);
+                }
+            }
+            let divisor = self.how.divisor(total, squares);
+            let to = &mut strip.row(index)[self.start..][..covered];
+            for (vector, &sum) in sums.iter().enumerate() {
+                let value = match divisor {
+                    Some(1.0) => sum,
+                    Some(divisor) => s.div(sum, s.splat(divisor)),
+                    None => s.zero(),
+                };
+                put(s, &mut to[lanes(vector)], value, adds);
+            }
+        }
+        Ok(covered)
+    }
+}
+
+#[inline(always)]
+fn full<'a, R: Reader<'a>>(_: R) -> bool {
+    R::FULL
+}
+
+/// A table of width one, as in a linear model.
+fn combine_numbers(values: &[f32], bags: Bags, how: &Reduction, mut strip: Strip) -> Result<(), BadId> {
+    let number = |id: i64| values.get(usize::try_from(id).ok()?).copied();
+    let adds = strip.adds();
+    for (index, bag) in bags.offsets.windows(2).enumerate() {
+        let (mut sum, mut count) = (0.0, 0_usize);
+        for &id in &bags.ids[bag[0]..bag[1]] {
+            match number(id) {
+                Some(value) => (sum, count) = (sum + value, count + 1),
+                None => how.excuse(id)?,
+            }
+        }
+        if let (0, Some(filler)) = (count, how.filler) {
+            let value = number(filler).ok_or(BadId(filler))?;
+            (sum, count) = if how.zero_filled { (0.0, 0) } else { (value, 1) };
+        }
+        if how.divide != Divide::Not {
+            sum = how.divisor(count as f32, count as f32).map_or(0.0, |divisor| sum / divisor);
+        }
+        let to = &mut strip.row(index)[0];
+        *to = if adds { *to + sum } else { sum };
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::{Partition, TableLayout};
+    use super::*;
+    use crate::kernels::simd::{Isa, with_simd};
+
+    const SAFE_MEAN: Reduction =
+        Reduction { skip: Skip::NegativeIds, divide: Divide::ByTotal, filler: Some(2), zero_filled: false };
+
+    /// Element `c` of row `r` is `r * 100 + c`. The strip lies between two elements that must stay as they are.
+    fn combined(isa: Isa, width: usize, bags: Bags, how: Reduction) -> Result<Vec<Vec<f32>>, BadId> {
+        let values: Vec<f32> = (0..5 * width).map(|i| (i / width * 100 + i % width) as f32).collect();
+        let table = Table { layout: &TableLayout::new(1, Partition::Mod, width, None), shards: &[&values] };
+        let mut block = vec![-1.0; (bags.offsets.len() - 1) * (width + 2)];
+        with_simd!(isa, |s| combine(s, table, bags, &how, Strip::new(&mut block, width + 2, 1..width + 1, false)))?;
+        assert!(block.chunks(width + 2).all(|row| row[0] == -1.0 && row[width + 1] == -1.0));
+        Ok(block.chunks(width + 2).map(|row| row[1..=width].to_vec()).collect())
+    }
+
+    #[test]
+    fn every_width_on_every_instruction_set() {
+        let bags = Bags { offsets: &[0, 3, 3, 4], ids: &[1, -1, 4, 3], weights: None };
+        let weighted = Bags { weights: Some(&[3.0, 9.0, 1.0, 2.0]), ..bags };
+        Isa::for_each(|isa| {
+            for width in (1..=40).chain([63, 64, 65, 130]) {
+                let rows = |firsts: [f32; 3]| firsts.map(|x| (0..width).map(|c| x + c as f32).collect()).to_vec();
+                assert_eq!(combined(isa, width, bags, SAFE_MEAN), Ok(rows([250.0, 200.0, 300.0])));
+                assert_eq!(combined(isa, width, weighted, SAFE_MEAN), Ok(rows([175.0, 200.0, 300.0])));
+            }
+        });
+    }
+
+    #[test]
+    fn an_id_without_a_row_is_reported_unless_skipped() {
+        for (width, weights) in [(1, None), (8, None), (8, Some(&[1.0][..]))] {
+            let run = |id, how| combined(Isa::current(), width, Bags { offsets: &[0, 1], ids: &[id], weights }, how);
+            assert_eq!(run(5, SAFE_MEAN), Err(BadId(5)));
+            assert_eq!(run(-1, Reduction { skip: Skip::Nothing, ..SAFE_MEAN }), Err(BadId(-1)));
+            assert_eq!(run(-1, Reduction { filler: Some(9), zero_filled: true, ..SAFE_MEAN }), Err(BadId(9)));
+            assert_eq!(run(-1, Reduction { zero_filled: true, ..SAFE_MEAN }), Ok(vec![vec![0.0; width]]));
+        }
+    }
+}
