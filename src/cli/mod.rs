@@ -1,1 +1,83 @@
-//! The cli module.
+//! The command line: arguments and messages. Each command has a file of its own.
+
+mod args;
+mod bench;
+mod console;
+mod run;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use console::Console;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kernels::simd::Isa;
+
+const EXAMPLES: &str = "\
+Examples:
+  graphfuse inspect saved_model/
+  graphfuse optimize saved_model/ -o optimized/
+  graphfuse run optimized/ --feed request.json
+  graphfuse bench saved_model/ --feed request.json --baseline
+
+Exit status: 0 for success, 1 for a refused model or feed or a failed run, 2 for wrong usage.";
+
+/// Optimizes TensorFlow graphs for CPUs, and runs them.
+#[derive(Parser)]
+#[command(name = "graphfuse", bin_name = "graphfuse", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print only results and errors
+    #[arg(short, long, global = true, display_order = 900)]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    /// Print a script that completes this command in a shell
+    #[command(
+        after_help = "Example:\n  graphfuse completions bash > ~/.local/share/bash-completion/completions/graphfuse"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    fn execute(self, console: &Console) -> Result<()> {
+        Isa::from_environment().map_err(|message| Error::new(ErrorKind::Usage, message))?;
+        match self {
+            Self::Run(command) => command.execute(console),
+            Self::Bench(command) => command.execute(console),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), "graphfuse", &mut script);
+                console.print(String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}
+
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
+/// Runs a command line, which starts with the program's name, and returns the exit status.
+pub fn main(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let arguments = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            // There is nowhere left to report a failure to print.
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let console = Console::new(arguments.quiet);
+    let Err(error) = arguments.command.execute(&console) else { return 0 };
+    console.error(&error);
+    if error.kind() == ErrorKind::Usage { 2 } else { 1 }
+}

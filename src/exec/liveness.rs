@@ -2,9 +2,11 @@
 
 use super::plan::{Action, Plan, Slot, Step, UNREAD};
 
-/// Fills in what each step releases, and marks the outputs that nothing reads. `constants` are never released.
-pub fn assign(plan: &mut Plan, constants: impl Iterator<Item = Slot>) {
-    let mut is_read_later = vec![false; plan.slot_count];
+/// Fills in what each step releases, and marks the outputs that nothing reads. Neither the plan's
+/// constants nor `weights`, which will join them, are ever released.
+pub fn assign(plan: &mut Plan, weights: impl IntoIterator<Item = Slot>) {
+    let constants = plan.constants.iter().map(|constant| constant.0).chain(weights);
+    let mut is_read_later = vec![false; plan.slots.len()];
     constants.for_each(|slot| is_read_later[slot as usize] = true);
     let is_first_mention = |slot: &Slot| !std::mem::replace(&mut is_read_later[*slot as usize], true);
     plan.leftovers = plan.results.iter().copied().filter(is_first_mention).collect();
@@ -30,6 +32,9 @@ fn assign_block(steps: &mut [Step], is_read_later: &mut [bool]) {
             assign_block(&mut inner.steps, is_read_later);
         }
         releases.extend(step.reads().filter(|&slot| !std::mem::replace(&mut is_read_later[slot as usize], true)));
+        let is_sole_use =
+            |slot: &Slot| releases.contains(slot) && step.inputs.iter().filter(|&s| s == slot).count() == 1;
+        step.donation = step.consumes.and_then(|input| step.inputs.get(input).copied()).filter(is_sole_use);
         step.releases = releases.into();
     }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::chains::{self, Links};
+use super::cost::Cost;
 use super::order::{Item, Request, is_enter, is_exit};
 use super::plan::{Action, Label, Loop, Plan, Slot, Step, UNREAD};
 use super::planner::Functions;
@@ -11,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, Node, NodeId, Port};
 use crate::model::Library;
 use crate::ops::signature::ArgDef;
-use crate::ops::{Call, Effect, Environment, OpDef, Setup, Value, Variable};
+use crate::ops::{Call, Effect, Environment, Fact, OpDef, Setup, Value, Variable};
 use crate::tensor::Constant;
 
 /// Whether the executor can compute a node, given that it can compute the functions that the node names.
@@ -40,6 +42,7 @@ pub fn lower(graph: &Graph, request: &Request, functions: &mut Functions, enviro
         draft: Draft { plan: Plan::default(), weights: Vec::new() },
     };
     let mut steps = lowering.block(&request.items(graph, &environment.limits)?);
+    chains::join(&mut steps, graph, request);
     let results = request.results.iter().map(|&port| lowering.tensor_slot(port, port.node, &mut steps)).collect();
     let slot_of = |port: &Option<Port>| port.and_then(|port| lowering.slots.get(&port).copied()).unwrap_or(UNREAD);
     let arguments = request.arguments.iter().map(slot_of).collect();
@@ -115,7 +118,17 @@ impl Lowering<'_, '_> {
         let has_token = is_conditional && self.token(id) == id.port(node.output_count());
         let token = has_token.then(|| self.slot(self.token(id)));
         let action = self.action(id).unwrap_or_else(Action::Fail);
-        steps.push(Step { gates, token, is_conditional, ..Step::new(action, Label::of(node), inputs, outputs) });
+        let consumes = node.def().and_then(|def| def.consumes);
+        let has_no_effect = matches!(node.effect(), Effect::Pure | Effect::Checks | Effect::Reads);
+        let cost = (has_no_effect && !is_conditional).then(|| Cost::of(graph, id));
+        steps.push(Step {
+            gates,
+            token,
+            consumes,
+            cost,
+            is_conditional,
+            ..Step::new(action, Label::of(node), inputs, outputs)
+        });
     }
 
     /// Deals with a node that needs no step, since its value is known or is another's.
@@ -150,7 +163,7 @@ impl Lowering<'_, '_> {
         let node = &self.graph[id];
         match node.def() {
             _ if !can_run(node, self.functions.library) => Ok(Action::Missing),
-            Some(def) if def.prepare.is_some() => Ok(Action::Unprepared(id)),
+            Some(def) if def.prepare.is_some() => Ok(Action::Unprepared(Links::from_slice(&[id]))),
             Some(def) if def.effect != Effect::Calls => Err(Error::invalid("this input must be fed")),
             _ => self.functions.action(self.graph, id),
         }
@@ -195,7 +208,7 @@ impl Lowering<'_, '_> {
             if let Some(&slot) = self.known.get(&port) {
                 return slot;
             }
-            let slot = self.new_slot();
+            let slot = self.new_slot(port);
             self.known.insert(port, slot);
             self.draft.weights.push((slot, value.clone(), port.node));
             return slot;
@@ -204,7 +217,7 @@ impl Lowering<'_, '_> {
         if !self.is_reference(port) {
             return source;
         }
-        let (value, node) = (self.new_slot(), &self.graph[reader]);
+        let (value, node) = (self.new_slot(port), &self.graph[reader]);
         let step = Step::new(Action::Kernel(Arc::new(dereference)), Label::of(node), vec![source], vec![value]);
         steps.push(Step { gates: self.gates(reader), ..step });
         value
@@ -214,14 +227,15 @@ impl Lowering<'_, '_> {
         if let Some(&slot) = self.slots.get(&port) {
             return slot;
         }
-        let slot = self.new_slot();
+        let slot = self.new_slot(port);
         self.slots.insert(port, slot);
         slot
     }
 
-    fn new_slot(&mut self) -> Slot {
-        self.draft.plan.slot_count += 1;
-        self.draft.plan.slot_count as Slot - 1
+    fn new_slot(&mut self, port: Port) -> Slot {
+        let (fact, slots) = (self.graph.fact(port), &mut self.draft.plan.slots);
+        slots.push(Fact { dtype: fact.dtype, shape: fact.shape.clone(), ..Fact::UNKNOWN });
+        slots.len() as Slot - 1
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Instant;
 
-use super::RunOptions;
-use super::plan::{Action, Loop, PlanId, Program, Slot, Step};
-use super::workspace::{Workspace, release};
+use super::branches::most_branches;
+use super::plan::{Action, Fork, Loop, PlanId, Program, Slot, Step};
+use super::workspace::{Helper, Workspace, release};
+use super::{RunOptions, cost};
 use crate::error::{Error, Result, bail, ensure};
+use crate::kernels::threads::Threads;
+use crate::limits::Limits;
 use crate::ops::control::is_true;
 use crate::ops::{Call, Environment, Inputs, Kernel, Value};
 
@@ -32,6 +34,8 @@ pub struct Machine<'a> {
     depth: usize,
     iterations: u64,
     calls: u64,
+    /// How large the feeds are, as the cost model sees them.
+    scale: usize,
 }
 
 impl<'a> Machine<'a> {
@@ -41,11 +45,18 @@ impl<'a> Machine<'a> {
         options: &'a RunOptions,
         workspace: &'a mut Workspace,
     ) -> Self {
-        Self { program, environment, options, workspace, depth: 0, iterations: 0, calls: 0 }
+        Self { program, environment, options, workspace, depth: 0, iterations: 0, calls: 0, scale: 1 }
+    }
+
+    /// Runs the main graph, in the form that suits the size of its arguments.
+    pub fn run_main(&mut self) -> Result<()> {
+        let Some((forked, pays_at)) = self.program.forked else { return self.run(0) };
+        self.scale = cost::scale(&self.program.open_arguments, &self.workspace.transfer);
+        self.run(if pays_at.contains(self.scale) { forked } else { 0 })
     }
 
     /// Takes a plan's arguments from the workspace's `transfer`, and leaves its results there.
-    pub fn run(&mut self, id: PlanId) -> Result<()> {
+    fn run(&mut self, id: PlanId) -> Result<()> {
         let plan = &self.program.plans[id];
         let mut slots = self.workspace.take_slots(id, plan);
         self.store(&plan.arguments, &mut slots);
@@ -71,10 +82,17 @@ impl<'a> Machine<'a> {
 
     #[inline]
     fn run_step(&mut self, step: &Step, slots: &mut [Value]) -> Result<()> {
-        self.options.check()?;
+        let (options, threads) = (self.options, &self.environment.threads);
+        options.check()?;
         match &step.action {
-            Action::Kernel(kernel) => self.run_kernel(&**kernel, step, slots)?,
+            Action::Kernel(kernel) => match &options.trace {
+                None => self.run_kernel(&**kernel, step, slots, threads)?,
+                Some(trace) => {
+                    trace.observe(&step.label, threads, |threads| self.run_kernel(&**kernel, step, slots, threads))?
+                }
+            },
             Action::Loop(inner) => return self.run_loop(inner, slots),
+            Action::Fork(fork) => return self.run_fork(fork, step, slots),
             _ => self.run_functions(step, slots)?,
         }
         self.store(&step.outputs, slots);
@@ -82,19 +100,14 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    fn run_kernel(&mut self, kernel: &dyn Kernel, step: &Step, slots: &mut [Value]) -> Result<()> {
-        let tracing = self.options.trace.as_ref().map(|trace| (trace, Instant::now()));
+    fn run_kernel(&mut self, kernel: &dyn Kernel, step: &Step, slots: &mut [Value], threads: &Threads) -> Result<()> {
         let donated = step.donation.map(|slot| take(&mut slots[slot as usize]));
         let Workspace { pool, transfer, .. } = self.workspace;
-        let mut call = Call::new(Inputs::new(slots, &step.inputs), transfer, pool, &self.environment.threads);
+        let mut call = Call::new(Inputs::new(slots, &step.inputs), transfer, pool, threads);
         if let Some(value) = donated {
             call.donate(value);
         }
-        catch_panic(|| kernel.run(&mut call))?;
-        if let Some((trace, began)) = tracing {
-            trace.record(&step.label, began);
-        }
-        Ok(())
+        catch_panic(|| kernel.run(&mut call))
     }
 
     #[inline(never)]
@@ -178,6 +191,56 @@ impl<'a> Machine<'a> {
             }
             Self::count(&mut self.iterations, "loop iterations", self.environment)?;
         }
+    }
+
+    /// A branch that fails on its worker runs again here. Errors and limits are then those of a run on one thread.
+    #[inline(never)]
+    fn run_fork(&mut self, fork: &Fork, step: &Step, slots: &mut [Value]) -> Result<()> {
+        let is_spread = fork.pays_at.contains(self.scale);
+        if is_spread {
+            self.spread(fork, step, slots);
+        }
+        let (mut inputs, mut outputs) = (&step.inputs[..], &step.outputs[..]);
+        for (index, &branch) in fork.branches.iter().enumerate() {
+            let plan = &self.program.plans[branch];
+            let (arguments, results);
+            (arguments, inputs) = inputs.split_at(plan.arguments.len());
+            (results, outputs) = outputs.split_at(plan.results.len());
+            match self.workspace.helpers.get_mut(index).filter(|helper| is_spread && !helper.has_failed) {
+                Some(Helper { workspace, lent, .. }) => {
+                    lent.extend_from_slice(&workspace.transfer);
+                    self.workspace.transfer.append(&mut workspace.transfer);
+                }
+                None => {
+                    self.load(arguments, slots);
+                    self.run(branch)?;
+                }
+            }
+            self.store(results, slots);
+        }
+        Ok(())
+    }
+
+    /// Runs each branch in a helper's workspace, and leaves its results there.
+    fn spread(&mut self, fork: &Fork, step: &Step, slots: &[Value]) {
+        let Self { program, environment, options, .. } = *self;
+        let helpers = &mut self.workspace.helpers;
+        while helpers.len() < fork.branches.len() {
+            // All helpers together hold at most an eighth of the limit.
+            let max_run_bytes = environment.limits.max_run_bytes / 8 / most_branches(environment.threads.count());
+            let workspace = Workspace::new(program, &Limits { max_run_bytes, ..environment.limits.clone() });
+            helpers.push(Helper { workspace, lent: Vec::new(), has_failed: false });
+        }
+        environment.threads.for_chunks(&mut helpers[..fork.branches.len()], 1, |index, helper| {
+            let Helper { workspace, has_failed, .. } = &mut helper[0];
+            let count = |&branch: &PlanId| program.plans[branch].arguments.len();
+            let arguments = step.inputs.iter().skip(fork.branches[..index].iter().map(count).sum());
+            workspace.transfer.clear();
+            workspace
+                .transfer
+                .extend(arguments.take(count(&fork.branches[index])).map(|&slot| slots[slot as usize].clone()));
+            *has_failed = Machine::new(program, environment, options, workspace).run(fork.branches[index]).is_err();
+        });
     }
 
     fn count(counter: &mut u64, what: &str, environment: &Environment) -> Result<()> {

@@ -1,9 +1,14 @@
 //! Plans a graph into a flat sequence of steps, and runs it.
 //!
 //! [`order`] chooses and sorts the nodes, [`lower`] turns them into the steps of a [`plan`], [`liveness`] finds each
-//! value's last reader, and [`planner`] does that for every function and prepares the kernels. [`machine`] runs the
-//! result, and [`Session`] is what callers see.
+//! value's last reader, and [`planner`] does that for every function and prepares the kernels. [`branches`]
+//! finds what other workers can do meanwhile. [`machine`] runs the result,
+//! and [`Session`] is what callers see.
 
+mod branches;
+mod chains;
+mod cost;
+mod describe;
 mod inputs;
 mod liveness;
 mod lower;
@@ -13,13 +18,18 @@ mod order;
 mod plan;
 mod planner;
 mod prepare;
+mod profile;
 mod session;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod workspace;
 
+pub use describe::{BufferDescription, PlanDescription, StepDescription};
 pub use inputs::{Outputs, TensorInfo};
 pub use lower::can_run;
 pub use options::{RunOptions, SessionOptions};
 pub use plan::Label;
+pub use profile::{NodeTime, OpTime, Profile};
 pub use session::{Session, example_session};
 pub use trace::{Event, Trace};

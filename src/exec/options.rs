@@ -44,19 +44,18 @@ impl Default for SessionOptions {
 }
 
 impl SessionOptions {
+    pub(crate) fn thread_count(&self) -> usize {
+        if self.threads > 0 { self.threads } else { std::thread::available_parallelism().map_or(1, usize::from) }
+    }
+
     /// What the kernels of a model share under these options.
     pub(crate) fn environment(&self, model: &Model) -> Environment {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let folder_of = |path: &PathBuf| match path.parent() {
-            Some(parent) if !path.is_dir() => PathBuf::from(".").join(parent),
-            _ => path.clone(),
-        };
         Environment {
-            threads: Threads::new(if self.threads == 0 { cores() } else { self.threads }),
+            threads: Threads::new(self.thread_count()),
             limits: self.limits.clone(),
             resources: Resources::default(),
             winograd: self.winograd,
-            model_folder: model.path.as_ref().map(folder_of),
+            model_folder: model.folder().map(Into::into),
             allowed_folders: self.allowed_folders.clone(),
         }
     }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::chains::Links;
+use super::cost::{Cost, Scales};
 use crate::error::Error;
-use crate::graph::{Node, NodeId};
-use crate::ops::{Kernel, Value};
+use crate::graph::Node;
+use crate::ops::{Fact, Kernel, Value};
 
 /// Where one value is kept during a run.
 pub type Slot = u32;
@@ -20,12 +22,17 @@ pub type PlanId = usize;
 /// The plan of a main graph, followed by those of the functions that it reaches.
 pub struct Program {
     pub plans: Vec<Plan>,
+    /// The main plan again, with independent branches on different workers, and the sizes at which that pays.
+    pub forked: Option<(PlanId, Scales)>,
+    /// For each argument whose shape is open: its position, and the product of the sizes that are fixed.
+    pub open_arguments: Vec<(usize, usize)>,
 }
 
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    pub slot_count: usize,
+    /// The type and shape of what each slot holds.
+    pub slots: Vec<Fact>,
     /// Slots that are filled once and never released.
     pub constants: Vec<(Slot, Value)>,
     /// Where each argument goes, or [`UNREAD`].
@@ -35,6 +42,7 @@ pub struct Plan {
     pub leftovers: Vec<Slot>,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub action: Action,
     pub inputs: Box<[Slot]>,
@@ -45,16 +53,21 @@ pub struct Step {
     pub token: Option<Slot>,
     /// The slots of which this step is the last reader.
     pub releases: Box<[Slot]>,
-    /// The one among them that the kernel may overwrite.
+    /// The position of the input that the kernel can overwrite.
+    pub consumes: Option<usize>,
+    /// That input's slot, if nothing else reads it.
     pub donation: Option<Slot>,
+    /// Known for a step that has no effect and always runs, and so may be moved.
+    pub cost: Option<Cost>,
     /// Whether a run may leave this step out.
     pub is_conditional: bool,
     pub label: Arc<Label>,
 }
 
+#[derive(Clone)]
 pub enum Action {
-    /// Waits for the kernel of this node.
-    Unprepared(NodeId),
+    /// Waits for the kernel of this node, or of this chain of nodes.
+    Unprepared(Links),
     Kernel(Arc<dyn Kernel>),
     Call(PlanId),
     If {
@@ -68,12 +81,22 @@ pub enum Action {
     },
     /// The nodes between Enter and Exit.
     Loop(Box<Loop>),
+    Fork(Box<Fork>),
     /// The op has no kernel.
     Missing,
     /// Planning failed here, which matters only if the step runs.
     Fail(Error),
 }
 
+/// Branches that neither depend on one another nor have effects. The step's inputs and outputs are theirs, in order.
+#[derive(Clone)]
+pub struct Fork {
+    pub branches: Vec<PlanId>,
+    /// At other sizes the branches run one after another.
+    pub pays_at: Scales,
+}
+
+#[derive(Clone)]
 pub struct Loop {
     pub steps: Vec<Step>,
     /// For each NextIteration: the slot that it writes, and the one that the next iteration reads.
@@ -111,7 +134,9 @@ impl Step {
             gates: Box::default(),
             token: None,
             releases: Box::default(),
+            consumes: None,
             donation: None,
+            cost: None,
             is_conditional: false,
             label: Arc::new(label),
         }

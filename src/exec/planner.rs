@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::liveness;
 use super::lower::lower;
 use super::order::Request;
 use super::plan::{Action, Label, Plan, PlanId, Program, Step, leaves_mut, visit};
 use super::prepare::{KernelCache, complete};
+use super::{branches, cost, liveness};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Graph, NodeId, Port};
 use crate::model::{Function, Library};
@@ -39,8 +39,10 @@ pub fn plan(
         }));
     }
     name_missing_kernels(&mut plans);
-    let program = Program { plans };
+    let open_arguments = cost::open_arguments(&plans[0]);
+    let mut program = Program { plans, forked: None, open_arguments };
     check_certain_steps(&program)?;
+    branches::add_forked_plan(&mut program, environment.threads.count());
     Ok(program)
 }
 
@@ -52,8 +54,7 @@ fn plan_graph(
     environment: &Environment,
 ) -> Result<Plan> {
     let mut draft = lower(graph, request, functions, environment)?;
-    let handles: Vec<_> = draft.plan.constants.iter().map(|constant| constant.0).collect();
-    liveness::assign(&mut draft.plan, draft.weights.iter().map(|weight| weight.0).chain(handles));
+    liveness::assign(&mut draft.plan, draft.weights.iter().map(|weight| weight.0));
     complete(draft, graph, cache, environment)
 }
 

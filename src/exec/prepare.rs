@@ -4,38 +4,44 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use super::chains::{Links, with_sites};
 use super::lower::Draft;
 use super::machine::catch_panic;
 use super::plan::{Action, Plan, Step, UNREAD, leaves_mut};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::{Graph, NodeId};
 use crate::kernels::threads::Threads;
+use crate::ops::nn::prepare_chain;
 use crate::ops::{Environment, Kernel, Setup, Value};
 use crate::tensor::Constant;
 
 /// The kernels of one graph, so that its plans share their packed weights. The key says which outputs are read.
 #[derive(Default)]
-pub struct KernelCache(Mutex<FxHashMap<(NodeId, Vec<bool>), Arc<dyn Kernel>>>);
+pub struct KernelCache(Mutex<FxHashMap<(Links, Vec<bool>), Arc<dyn Kernel>>>);
 
 impl KernelCache {
     fn get_or_prepare(
         &self,
         graph: &Graph,
-        id: NodeId,
+        links: &Links,
         step: &Step,
         environment: &Environment,
     ) -> Result<Arc<dyn Kernel>> {
-        let key = (id, step.outputs.iter().map(|&slot| slot != UNREAD).collect::<Vec<_>>());
+        let key = (links.clone(), step.outputs.iter().map(|&slot| slot != UNREAD).collect::<Vec<_>>());
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kernel) = lock().get(&key) {
             return Ok(kernel.clone());
         }
-        weights_of(graph, id).try_for_each(|weight| check_expansion(weight, environment))?;
-        let (name, outputs_read) = (graph[id].name(), &key.1);
-        let prepared =
-            graph.with_site(id, |&site| catch_panic(|| Setup { site, name, environment, outputs_read }.prepare()));
-        let kernel: Arc<dyn Kernel> =
-            prepared.ok_or_else(|| Error::unsupported("there is no kernel for this op"))??.into();
+        weights_of(graph, links).try_for_each(|weight| check_expansion(weight, environment))?;
+        let kernel: Arc<dyn Kernel> = with_sites(graph, links, |sites| {
+            let setup =
+                |(&site, &id): (_, &NodeId)| Setup { site, name: graph[id].name(), environment, outputs_read: &key.1 };
+            catch_panic(|| match &sites.iter().zip(links).map(setup).collect::<Vec<_>>()[..] {
+                [only] => only.prepare(),
+                several => prepare_chain(several),
+            })
+        })?
+        .into();
         lock().insert(key, kernel.clone());
         Ok(kernel)
     }
@@ -52,26 +58,22 @@ pub fn complete(draft: Draft, graph: &Graph, cache: &KernelCache, environment: &
     let costs: Vec<usize> = weights.iter().map(|weight| weight.1.byte_len()).collect();
     plan.constants.extend(spread(&environment.threads, &costs, load).collect::<Result<Vec<_>>>()?);
 
-    let waiting = |step: &Step| if let Action::Unprepared(id) = step.action { Some(id) } else { None };
+    let waiting = |step: &Step| if let Action::Unprepared(links) = &step.action { Some(links.clone()) } else { None };
     let jobs: Vec<_> =
         leaves_mut(&mut plan.steps).into_iter().filter_map(|step| Some((waiting(step)?, step))).collect();
-    let cost = |id| weights_of(graph, id).fold(0usize, |total, weight| total.saturating_add(weight.byte_len()));
-    let costs: Vec<usize> = jobs.iter().map(|job| cost(job.0)).collect();
-    let prepare = |index: usize| cache.get_or_prepare(graph, jobs[index].0, jobs[index].1, environment);
+    let cost = |links| weights_of(graph, links).map(Constant::byte_len).fold(0, usize::saturating_add);
+    let costs: Vec<usize> = jobs.iter().map(|job| cost(&job.0)).collect();
+    let prepare = |index: usize| cache.get_or_prepare(graph, &jobs[index].0, jobs[index].1, environment);
     let kernels: Vec<_> = spread(&environment.threads, &costs, prepare).collect();
-    for ((id, step), kernel) in jobs.into_iter().zip(kernels) {
-        let consumed = graph[id].def().and_then(|def| step.inputs.get(def.consumes?).copied());
-        let is_sole_use =
-            |slot: &_| step.releases.contains(slot) && step.inputs.iter().filter(|&s| s == slot).count() == 1;
-        step.donation = consumed.filter(is_sole_use);
+    for ((_, step), kernel) in jobs.into_iter().zip(kernels) {
         step.action = kernel.map_or_else(Action::Fail, Action::Kernel);
     }
     Ok(plan)
 }
 
-fn weights_of(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Constant> {
-    let own = graph.outputs(id).filter(move |_| graph[id].op() == "Const");
-    graph[id].inputs().iter().copied().chain(own).filter_map(|port| graph.value(port))
+fn weights_of<'a>(graph: &'a Graph, links: &'a Links) -> impl Iterator<Item = &'a Constant> {
+    let own = links.iter().filter(|&&id| graph[id].op() == "Const").map(|id| id.port(0));
+    links.iter().flat_map(|&id| graph[id].inputs()).copied().chain(own).filter_map(|port| graph.value(port))
 }
 
 fn check_expansion(weight: &Constant, environment: &Environment) -> Result<()> {

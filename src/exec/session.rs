@@ -12,7 +12,7 @@ use super::order::Request;
 use super::plan::{Program, UNREAD};
 use super::prepare::KernelCache;
 use super::workspace::{Workspace, Workspaces};
-use super::{Outputs, RunOptions, SessionOptions, TensorInfo, planner};
+use super::{Outputs, PlanDescription, RunOptions, SessionOptions, TensorInfo, planner};
 use crate::error::{Error, Result, bail, ensure, suggest};
 use crate::graph::{Graph, Port};
 use crate::kernels::denormals::FlushDenormals;
@@ -186,6 +186,12 @@ impl Session {
         Ok(ordered)
     }
 
+    /// The steps of a call that feeds every input.
+    #[doc(hidden)]
+    pub fn describe(&self) -> PlanDescription {
+        PlanDescription::of(&self.main.program)
+    }
+
     fn evaluate(&self, feeds: &[Option<&Tensor>], options: &RunOptions) -> Result<Vec<Tensor>> {
         let (given, count) = (feeds.len(), self.inputs.len());
         ensure!(given <= count, "the model has {count} inputs, but was fed {given}");
@@ -239,8 +245,8 @@ impl Executable {
                 workspace.transfer.push(argument?);
             }
             let _flush = FlushDenormals::enable();
-            workspace.pool.begin_run();
-            Machine::new(&self.program, environment, options, workspace).run(0)?;
+            workspace.begin_run();
+            Machine::new(&self.program, environment, options, workspace).run_main()?;
             let mut results = Vec::with_capacity(workspace.transfer.len());
             for (position, value) in workspace.transfer.drain(..).enumerate() {
                 results.push(result(position, value)?);
@@ -248,7 +254,11 @@ impl Executable {
             Ok(results)
         };
         let make = || Workspace::new(&self.program, &environment.limits);
-        self.workspaces.with(make, |workspace| run(workspace).inspect_err(|_| workspace.transfer.clear()))
+        self.workspaces.with(make, |workspace| {
+            let results = run(workspace);
+            workspace.end_run();
+            results
+        })
     }
 }
 
@@ -292,19 +302,19 @@ fn prepare_graph(graph: &mut Graph, inputs: &[Endpoint], outputs: &[Endpoint]) -
 
 /// Fills tables and the like, with the path of each asset fed.
 fn initialize(model: &Model, environment: &Environment) -> Result<()> {
-    if model.initializers.is_empty() {
+    if model.initializers.is_empty() && model.tables.is_empty() {
         return Ok(());
     }
-    let mut graph = model.graph.clone();
+    let mut model = model.clone();
+    model.import_restored_tables()?;
+    let mut graph = std::mem::take(&mut model.graph);
     let assets: Vec<_> = model.assets.iter().filter(|(tensor, _)| graph.tensor(tensor).is_ok()).collect();
     let endpoints: Vec<Endpoint> = assets.iter().map(|(tensor, _)| Endpoint::named(tensor)).collect();
     let mut request = prepare_graph(&mut graph, &endpoints, &[])?;
     request.targets = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<_>>()?;
     let program = planner::plan(&graph, &model.functions, &request, &KernelCache::default(), environment)?;
-    let paths = assets.iter().map(|(_, path)| {
-        let path = std::path::absolute(path).map_err(|error| Error::io(path, &error))?;
-        Tensor::from_strings(&[], [path.as_os_str().as_encoded_bytes()]).map(Value::from)
-    });
+    let paths =
+        assets.iter().map(|(_, path)| Ok(Tensor::from_strings(&[], [path.as_os_str().as_encoded_bytes()])?.into()));
     Executable::new(program).run(environment, &RunOptions::default(), paths, |_, value| value.into_tensor()).map(drop)
 }
 

@@ -20,6 +20,16 @@ pub struct Workspace {
     /// For each plan, sets of slots that hold only its constants. A recursion needs several.
     idle_slots: Vec<Vec<Vec<Value>>>,
     idle_lists: Vec<Vec<Value>>,
+    /// One for each branch of the widest fork so far.
+    pub helpers: Vec<Helper>,
+}
+
+/// The memory of one branch of a fork.
+pub struct Helper {
+    pub workspace: Workspace,
+    /// Results that the main workspace uses, and that come back to this pool when the run ends.
+    pub lent: Vec<Value>,
+    pub has_failed: bool,
 }
 
 impl Workspace {
@@ -31,13 +41,14 @@ impl Workspace {
             token: Arc::new(()),
             idle_slots,
             idle_lists: Vec::new(),
+            helpers: Vec::new(),
         }
     }
 
     #[inline]
     pub fn take_slots(&mut self, id: usize, plan: &Plan) -> Vec<Value> {
         self.idle_slots[id].pop().unwrap_or_else(|| {
-            let mut slots = vec![Value::Dead; plan.slot_count];
+            let mut slots = vec![Value::Dead; plan.slots.len()];
             plan.constants.iter().for_each(|(slot, value)| slots[*slot as usize] = value.clone());
             slots
         })
@@ -47,6 +58,21 @@ impl Workspace {
     #[inline]
     pub fn return_slots(&mut self, id: usize, slots: Vec<Value>) {
         self.idle_slots[id].push(slots);
+    }
+
+    /// Lets go of all that a run, finished or failed, still holds.
+    #[inline]
+    pub fn end_run(&mut self) {
+        self.transfer.clear();
+        for Helper { workspace, lent, .. } in &mut self.helpers {
+            lent.drain(..).for_each(|value| release(&mut workspace.pool, value));
+            workspace.end_run();
+        }
+    }
+
+    pub fn begin_run(&mut self) {
+        self.pool.begin_run();
+        self.helpers.iter_mut().for_each(|helper| helper.workspace.begin_run());
     }
 
     /// An empty list, for the variables of a loop.

@@ -1,0 +1,174 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+
+use super::console::Console;
+use crate::error::Result;
+use crate::exec::{RunOptions, Session, SessionOptions};
+use crate::format::{self, Feed};
+use crate::limits::Limits;
+use crate::model::{Model, Selection};
+
+/// How to read a model, and which part of it to take.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Choosing what to compute")]
+pub struct ModelArgs {
+    /// Tensors to compute, as name or name:1 [default: the signature's outputs, or a graph's sinks]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub outputs: Vec<String>,
+    /// Tensors that callers feed, where they are not placeholders
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub inputs: Vec<String>,
+    /// A signature of a SavedModel [default: serving_default, or the only one]
+    #[arg(long, value_name = "KEY")]
+    pub signature: Option<String>,
+    /// The tags of one graph of a SavedModel [default: serve]
+    #[arg(long, value_name = "TAGS", value_delimiter = ',')]
+    pub tags: Vec<String>,
+    #[command(flatten)]
+    limits: LimitArgs,
+    /// Let the model read files in this folder too, besides its own
+    #[arg(long = "allow-folder", value_name = "FOLDER")]
+    pub allowed_folders: Vec<PathBuf>,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Limits")]
+struct LimitArgs {
+    /// The largest computed tensor, as in 512M or 8G
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, default_value_t = Limits::default().max_tensor_bytes)]
+    max_tensor_bytes: usize,
+    /// The most memory for the tensors of one run
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, default_value_t = Limits::default().max_run_bytes)]
+    max_run_bytes: usize,
+    /// The most dimensions of a tensor
+    #[arg(long, value_name = "N", default_value_t = Limits::default().max_rank)]
+    max_rank: usize,
+    /// The most loop iterations, and the most function calls, in one run
+    #[arg(long, value_name = "N", default_value_t = Limits::default().max_loop_iterations)]
+    max_loop_iterations: u64,
+    /// How deep functions, conds and loops may call one another
+    #[arg(long, value_name = "N", default_value_t = Limits::default().max_call_depth)]
+    max_call_depth: usize,
+    /// How deep messages, arrays and expressions may nest in a file
+    #[arg(long, value_name = "N", default_value_t = Limits::default().max_nesting)]
+    max_nesting: usize,
+}
+
+impl ModelArgs {
+    pub fn selection(&self) -> Selection {
+        Selection { outputs: self.outputs.clone(), inputs: self.inputs.clone(), signature: self.signature.clone() }
+    }
+
+    pub fn limits(&self) -> Limits {
+        let LimitArgs { max_tensor_bytes, max_run_bytes, max_rank, max_loop_iterations, max_call_depth, max_nesting } =
+            self.limits;
+        Limits { max_tensor_bytes, max_run_bytes, max_rank, max_loop_iterations, max_call_depth, max_nesting }
+    }
+
+    pub fn load(&self, path: &std::path::Path, console: &Console) -> Result<Model> {
+        let options = format::LoadOptions {
+            tags: self.tags.clone(),
+            limits: self.limits(),
+            allowed_folders: self.allowed_folders.clone(),
+            ..Default::default()
+        };
+        console.progress("Reading the model", || format::load(path, &options))
+    }
+
+    /// Says which outputs are taken, where nothing names them.
+    pub fn note_outputs(&self, model: &Model, console: &Console) {
+        if self.outputs.is_empty() && model.signatures.is_empty() {
+            let sinks = model.likely_outputs();
+            let more = if sinks.len() > 20 { format!(" and {} more", sinks.len() - 20) } else { String::new() };
+            let shown = sinks[..sinks.len().min(20)].join(",");
+            console.note(format_args!("no --outputs given, so the graph's sinks are taken: {shown}{more}"));
+        }
+    }
+}
+
+/// How to evaluate a model.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Evaluating")]
+pub struct EvaluationArgs {
+    /// Inputs: an .npz, name=file.npy, a TensorFlow Serving .json request, or a TFRecord file; may repeat
+    #[arg(long = "feed", value_name = "FEED")]
+    pub feeds: Vec<String>,
+    /// The most threads that work on one run [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+    /// Keep to direct convolution, which rounds more like TensorFlow's
+    #[arg(long)]
+    no_winograd: bool,
+    /// Fail a run that takes longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    deadline: Option<Duration>,
+}
+
+impl EvaluationArgs {
+    pub fn session_options(&self, model: &ModelArgs) -> SessionOptions {
+        SessionOptions {
+            selection: model.selection(),
+            threads: self.threads.map_or(0, usize::from),
+            limits: model.limits(),
+            winograd: !self.no_winograd,
+            allowed_folders: model.allowed_folders.clone(),
+        }
+    }
+
+    /// The options of a run that starts now.
+    pub fn run_options(&self) -> RunOptions {
+        RunOptions {
+            deadline: self.deadline.and_then(|span| Instant::now().checked_add(span)),
+            ..RunOptions::default()
+        }
+    }
+
+    /// Reads every `--feed`. Feeds add up to one request, until one names an input again and so starts the next.
+    pub fn requests(&self, session: &Session, limits: &Limits) -> Result<Vec<Feed>> {
+        let inputs: Vec<_> = session.inputs().iter().map(|input| input.endpoint().clone()).collect();
+        let mut requests = vec![Feed::new()];
+        for feed in &self.feeds {
+            for part in format::read_feeds(feed, &inputs, limits)? {
+                let is_new_to = |request: &Feed| part.iter().all(|new| request.iter().all(|old| old.0 != new.0));
+                match requests.last_mut() {
+                    Some(request) if is_new_to(request) => request.extend(part),
+                    _ => requests.push(part),
+                }
+            }
+        }
+        Ok(requests)
+    }
+}
+
+pub fn plan(model: &Model, options: &SessionOptions, optimize: bool, console: &Console) -> Result<Session> {
+    let _ = optimize;
+    console.progress("Planning", || Session::unoptimized(model, options))
+}
+
+fn parse_bytes(text: &str) -> Result<usize, String> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit.trim_end_matches(['I', 'B']));
+    let bytes = power.and_then(|power| digits.parse::<usize>().ok()?.checked_mul(1024usize.checked_pow(power as u32)?));
+    bytes.ok_or_else(|| "expected a number of bytes, with K, M, G or T after it if you like".into())
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| "expected a number of seconds, such as 0.5".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_units() {
+        assert_eq!(["100", "2k", "3MiB", "1 GB"].map(parse_bytes), [100, 2 << 10, 3 << 20, 1 << 30].map(Ok));
+        assert!(["", "G", "1.5G", "-1", "1X", "99999999999T"].iter().all(|text| parse_bytes(text).is_err()));
+    }
+}
