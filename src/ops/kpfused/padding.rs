@@ -2,9 +2,9 @@
 
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::integers;
-use crate::ops::sparse::reshape::{resolve, settled_sizes};
+use crate::ops::sparse::reshape::resolve;
 use crate::ops::{Builder, Call, Port, Site, Table, Target, kernel, scalars};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::DType;
 
 pub fn register(table: &mut Table) {
@@ -12,7 +12,7 @@ pub fn register(table: &mut Table) {
         .add("KPFusedEmbeddingPadding(input0: i64, input1: f32, input2: i32, input3: i32, pack: i32) -> (output0: i32, output1: f32)")
         .infer(|site, outputs| {
             outputs[0].set_rank(0);
-            outputs[1].set_shape(settled_sizes(site.input(3))?);
+            outputs[1].set_shape(sizes_from(site.input(3))?);
             Some(())
         })
         .prepare(|_| kernel(run))
@@ -23,7 +23,7 @@ pub fn register(table: &mut Table) {
         .prepare(|_| {
             kernel(|call| {
                 let [rows, _] = padded_shape(call)?;
-                let rows = integers(call.pool, DType::I32, &[], [rows as i64])?;
+                let rows = index_tensor(call.pool, DType::I32, &[], [rows as i64])?;
                 call.output(rows)
             })
         })
@@ -44,7 +44,7 @@ fn padded_shape(call: &mut Call) -> Result<[usize; 2]> {
     let [rows, columns] = resolve(&[missing.saturating_add(rows as i64), pack], &sizes.ints()?, 0)?[..] else {
         bail!("the new shape must have two sizes")
     };
-    let missing = integers(call.pool, DType::I32, &[], [missing])?;
+    let missing = index_tensor(call.pool, DType::I32, &[], [missing])?;
     call.output(missing)?;
     Ok([rows as usize, columns as usize])
 }

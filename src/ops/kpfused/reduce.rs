@@ -3,9 +3,9 @@
 use super::column::column;
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail};
-use crate::ops::sparse::picking::integers;
 use crate::ops::sparse::segments::{self, Combiner};
 use crate::ops::{Builder, Call, Dim, Fact, Port, Site, Table, Target, kernel, resolve_axis};
+use crate::ops::array::index_tensor;
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {
@@ -61,14 +61,14 @@ fn reduced(call: &mut Call, combiner: Combiner) -> Result<Tensor> {
 fn run(call: &mut Call, combiner: Combiner) -> Result<()> {
     let output = reduced(call, combiner)?;
     let size = output.shape()[resolve_axis(call.input(4)?.int()?, output.rank())?];
-    let size = integers(call.pool, DType::I32, &[], [size as i64])?;
+    let size = index_tensor(call.pool, DType::I32, &[], [size as i64])?;
     call.output(output).and(call.output(size))
 }
 
 fn run_nonzero(call: &mut Call, combiner: Combiner) -> Result<()> {
     let dense = reduced(call, combiner)?;
     let (sums, sizes) = (dense.values::<f32>()?, dense.shape());
-    let shape = integers(call.pool, DType::I32, &[sizes.len()], sizes.iter().map(|&size| size as i64))?;
+    let shape = index_tensor(call.pool, DType::I32, &[sizes.len()], sizes.iter().map(|&size| size as i64))?;
     let count = sums.iter().filter(|&&sum| sum != 0.0).count();
     let mut indices = call.pool.alloc(DType::I32, &[count, sizes.len()])?;
     let mut values = call.pool.alloc(DType::F32, &[count])?;

@@ -3,9 +3,9 @@
 use super::column::column;
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail};
-use crate::ops::sparse::picking::integers;
-use crate::ops::sparse::reshape::{resolve, settled_sizes};
+use crate::ops::sparse::reshape::resolve;
 use crate::ops::{Builder, Call, Dim, Fact, Port, Site, Table, Target, kernel};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::DType;
 
 pub fn register(table: &mut Table) {
@@ -19,7 +19,7 @@ pub fn register(table: &mut Table) {
 fn infer(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     outputs[0].set_shape([site.input(0).dim(0), Dim::Known(2)]);
     outputs[1].set_shape([Dim::Known(2)]);
-    outputs[1].set_elements(&settled_sizes(site.input(2)).filter(|sizes| sizes.len() == 2)?);
+    outputs[1].set_elements(&sizes_from(site.input(2)).filter(|sizes| sizes.len() == 2)?);
     Some(())
 }
 
@@ -35,7 +35,7 @@ fn run(call: &mut Call) -> Result<()> {
         let position = place.wrapping_add(row * span);
         *at = if [rows, width] == old { [row, place] } else { [position / width, position % width] };
     }
-    let shape = integers(call.pool, DType::I64, &[2], [rows, width])?;
+    let shape = index_tensor(call.pool, DType::I64, &[2], [rows, width])?;
     call.output(indices).and(call.output(shape))
 }
 

@@ -5,7 +5,7 @@ use crate::error::{Result, bail, ensure};
 use crate::kernels::activation::Activation;
 use crate::kernels::epilogue::Step;
 use crate::kernels::gemm::{self, Matrix, PackedMatrix};
-use crate::ops::sparse::picking::{broadcast, pick};
+use crate::ops::array::broadcast_to;
 use crate::ops::{Builder, Call, Fact, Kernel, Port, Setup, Site, Table, Target, kernel};
 use crate::tensor::DType;
 
@@ -44,16 +44,12 @@ fn run(call: &mut Call, packed: Option<&PackedMatrix>) -> Result<()> {
         "the weights have changed"
     );
     let shape = [batch, height, width];
-    let (mut output, sources) = (call.pool.alloc(DType::F32, &shape)?, broadcast(bias.shape(), &shape)?);
-    let by_column = bias.shape().iter().rev().skip(1).all(|&size| size == 1);
-    let bias = match if by_column { &shape[2..] } else { &shape } {
-        _ if output.is_empty() => return call.output(output),
-        sizes if bias.len() == sizes.iter().product::<usize>() => bias.clone(),
-        sizes => pick(call.pool, sizes, bias, sources.take(sizes.iter().product()))?,
-    };
+    let by_column = bias.rank() <= 3 && bias.shape().iter().rev().skip(1).all(|&size| size == 1);
+    let bias = broadcast_to(call, bias, &if by_column { [1, 1, width] } else { shape })?;
+    let mut output = call.pool.alloc(DType::F32, &shape)?;
 
     let (input, weights, addend) = (input.values::<f32>()?, weights.values::<f32>()?, bias.values::<f32>()?);
-    for (index, out) in output.values_mut::<f32>()?.chunks_exact_mut(rows * width).enumerate() {
+    for (index, out) in output.values_mut::<f32>()?.chunks_exact_mut((rows * width).max(1)).enumerate() {
         let add = if by_column { Step::Add(addend) } else { Step::Residual(&addend[index * out.len()..][..out.len()]) };
         let steps = [add, Step::Activate(Activation::Sigmoid)];
         let left = Matrix::new(&input[index * rows * depth..][..rows * depth], rows, depth);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::wire::{Field, fields, malformed, varint};
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::integers;
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 /// Rows of values of one type. One column serves all the features of a call in turn.
@@ -83,7 +83,7 @@ impl<'a> Column<'a> {
     }
 
     pub fn splits(&self, pool: &mut BufferPool, dtype: DType) -> Result<Tensor> {
-        integers(pool, dtype, &[self.ends.len() + 1], [0].iter().chain(&self.ends).map(|&end| end as i64))
+        index_tensor(pool, dtype, &[self.ends.len() + 1], [0].iter().chain(&self.ends).map(|&end| end as i64))
     }
 
     /// All values, as a vector.

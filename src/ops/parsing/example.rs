@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::column::Column;
 use super::features::{Batch, NameSource};
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::{integers, scatter};
+use crate::ops::sparse::picking::{scatter};
 use crate::ops::{Call, Dim, Dims, Fact, Kernel, Setup, Site, Table, kernel};
+use crate::ops::array::index_tensor;
+use crate::ops::sparse::output_by_part;
 use crate::tensor::{BufferPool, DType, Shape, Tensor, element_count};
 
 pub fn register(table: &mut Table) {
@@ -132,11 +134,6 @@ impl Layout {
     }
 }
 
-/// Gives the first tensor of each group, then the second of each, and so on, which is the order of the ops' outputs.
-pub fn output_by_part<const N: usize>(call: &mut Call, groups: &[[Tensor; N]]) -> Result<()> {
-    (0..N).try_for_each(|part| groups.iter().try_for_each(|group| call.output(group[part].clone())))
-}
-
 pub struct Parser {
     layout: Layout,
     defaults: Range<usize>,
@@ -162,12 +159,12 @@ impl Parser {
                 (0..span.len() as i64).flat_map(move |place| [row, place].into_iter().skip(1 - rank))
             };
             let indices =
-                integers(call.pool, DType::I64, &[column.len(), rank + 1], (0..).zip(column.rows()).flat_map(places))?;
+                index_tensor(call.pool, DType::I64, &[column.len(), rank + 1], (0..).zip(column.rows()).flat_map(places))?;
             let sizes = batch.shape.iter().copied().chain([column.longest()]).map(|size| size as i64);
             triples.push([
                 indices,
                 column.values(call.pool, dtype)?,
-                integers(call.pool, DType::I64, &[rank + 1], sizes)?,
+                index_tensor(call.pool, DType::I64, &[rank + 1], sizes)?,
             ]);
         }
         output_by_part(call, &triples)?;

@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use super::column::Column;
-use super::example::{self, Dense, Layout, Parser, output_by_part};
+use super::example::{self, Dense, Layout, Parser};
+use crate::ops::sparse::output_by_part;
 use super::features::{Batch, StringList};
 use super::wire::messages;
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::{integers, scatter};
+use crate::ops::sparse::picking::{scatter};
 use crate::ops::{Call, Inputs, Kernel, Setup, Table, kernel};
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Shape, Tensor, element_count};
 
 pub fn register(table: &mut Table) {
@@ -168,9 +170,9 @@ impl<'a> Steps<'a> {
         let indices = self.coordinates().flat_map(|at| at.into_iter().skip(3 - rank)).map(|at| at as i64);
         let sizes = self.batch_shape.iter().copied().chain([self.most_steps(), self.column.longest()]);
         Ok([
-            integers(pool, DType::I64, &[self.column.len(), rank], indices)?,
+            index_tensor(pool, DType::I64, &[self.column.len(), rank], indices)?,
             self.column.values(pool, dtype)?,
-            integers(pool, DType::I64, &[rank], sizes.map(|size| size as i64))?,
+            index_tensor(pool, DType::I64, &[rank], sizes.map(|size| size as i64))?,
         ])
     }
 
@@ -184,13 +186,13 @@ impl<'a> Steps<'a> {
         let lengths = self.examples.iter().map(|rows| rows.len() as i64);
         Ok([
             scatter(pool, &shape, &zero, &values, &mut places.zip(0..))?,
-            integers(pool, DType::I64, self.batch_shape, lengths)?,
+            index_tensor(pool, DType::I64, self.batch_shape, lengths)?,
         ])
     }
 
     fn to_ragged(&self, pool: &mut BufferPool, dtype: DType, splits: DType) -> Result<[Tensor; 3]> {
         let ends = [0].into_iter().chain(self.examples.iter().map(|rows| rows.end as i64));
-        let outer = integers(pool, splits, &[self.examples.len() + 1], ends)?;
+        let outer = index_tensor(pool, splits, &[self.examples.len() + 1], ends)?;
         Ok([self.column.values(pool, dtype)?, outer, self.column.splits(pool, splits)?])
     }
 }

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::picking::{counters, counts, integers};
-use super::{RowSplits, Sparse};
+use super::picking::{counters, counts};
+use super::{RowSplits, Sparse, infer_triple, row_coordinates};
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::{Key, decimal, fingerprint_cat64, fingerprint64, strong_hash64};
 use crate::ops::state::Keys;
 use crate::ops::{Dim, Fact, Inputs, Kernel, Setup, Site, Table, kernel};
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 pub fn register(table: &mut Table) {
@@ -52,17 +53,12 @@ pub fn register(table: &mut Table) {
              ragged_values_types: [type], ragged_splits_types: [type], sparse_values_types: [type], \
              dense_types: [type], out_values_type: type, out_row_splits_type: type}",
         )
-        .infer(|_, outputs| {
-            outputs.iter_mut().for_each(|output| output.set_rank(1));
-            Some(())
-        })
+        .infer(super::vectors)
         .prepare(prepare_ragged);
 }
 
 fn infer(site: &Site, outputs: &mut [Fact]) -> Option<()> {
-    outputs[0].set_shape([Dim::Unknown, Dim::Known(2)]);
-    outputs[1].set_rank(1);
-    outputs[2].set_shape([Dim::Known(2)]);
+    infer_triple(Dim::Known(2), outputs);
     let sparse = site.input_range("shapes").ok()?.filter_map(|input| site.input(input).elements()?.first().copied());
     let dense = site.input_range("dense_inputs").ok()?.map(|input| site.input(input).dim(0));
     outputs[2].set_elements(&[sparse.chain(dense).fold(Dim::Unknown, Dim::or), Dim::Unknown]);
@@ -264,11 +260,8 @@ fn prepare_sparse(
             columns.push(Column::dense(call.input(input)?)?);
         }
         let (values, mut scratch) = cross(call.pool, &columns, combination(call.inputs.range(dense.end..usize::MAX))?)?;
-        let lengths = counts(&mut scratch)?.windows(2).map(|ends| (ends[1] - ends[0]) as i64);
-        let shape = [lengths.len() as i64, lengths.clone().max().unwrap_or(0)];
-        let coordinates = (0..).zip(lengths).flat_map(|(row, len)| (0..len).flat_map(move |place| [row, place]));
-        let indices = integers(call.pool, DType::I64, &[values.len(), 2], coordinates)?;
-        let shape = integers(call.pool, DType::I64, &[2], shape)?;
+        let (indices, shape) = row_coordinates(call.pool, counts(&mut scratch)?)?;
+        let shape = index_tensor(call.pool, DType::I64, &[2], shape)?;
         call.pool.recycle(scratch);
         [indices, values, shape].into_iter().try_for_each(|output| call.output(output))
     })
@@ -302,7 +295,7 @@ fn prepare_ragged(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let columns = sources.iter().map(column).collect::<Result<Columns>>()?;
         let (values, mut scratch) = cross(call.pool, &columns, how)?;
         let ends = counts(&mut scratch)?;
-        let splits = integers(call.pool, splits_type, &[ends.len()], ends.iter().map(|&end| end as i64))?;
+        let splits = index_tensor(call.pool, splits_type, &[ends.len()], ends.iter().map(|&end| end as i64))?;
         call.pool.recycle(scratch);
         call.output(values).and(call.output(splits))
     })

@@ -3,6 +3,7 @@
 use super::picking::scatter;
 use crate::error::{Result, bail, ensure};
 use crate::ops::{Call, Fact, Site, Table, kernel};
+use crate::ops::array::sizes_from;
 use crate::tensor::{Indices, element_count};
 
 pub fn register(table: &mut Table) {
@@ -19,7 +20,7 @@ pub fn register(table: &mut Table) {
 }
 
 fn infer(site: &Site, outputs: &mut [Fact]) -> Option<()> {
-    outputs[0].set_shape(site.input(1).elements()?);
+    outputs[0].set_shape(sizes_from(site.input(1))?);
     Some(())
 }
 

@@ -1,9 +1,10 @@
 //! Gives each empty row of a sparse or ragged tensor one entry.
 
 use super::Sparse;
-use super::picking::{counters, counts, integers, scatter};
+use super::picking::{counters, counts, scatter};
 use crate::error::{Result, bail, ensure};
 use crate::ops::{Call, Dim, Fact, Site, Table, kernel};
+use crate::ops::array::index_tensor;
 use crate::tensor::{DType, Shape};
 
 pub fn register(table: &mut Table) {
@@ -75,7 +76,7 @@ fn fill(call: &mut Call, rank: usize, rows: i64) -> Result<()> {
     let (filled_indices, filled_values, places);
     if total == values.len() && entries.clone().is_sorted_by_key(|at| at[0]) {
         (filled_indices, filled_values) = (indices.clone(), values.clone());
-        places = integers(call.pool, DType::I64, &[total], 0..)?;
+        places = index_tensor(call.pool, DType::I64, &[total], 0..)?;
     } else {
         let mut shape = Shape::from_slice(indices.shape());
         shape[0] = total;

@@ -1,6 +1,7 @@
 //! Builds a tensor of any type from chosen elements of others, with a default for the places that none fills.
 
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, ensure};
+use crate::ops::array::{Source, build};
 use crate::tensor::{BufferPool, DType, Element, Tensor};
 
 fn misplaced() -> Error {
@@ -33,12 +34,10 @@ pub fn pick(
     pool: &mut BufferPool,
     shape: &[usize],
     values: &Tensor,
-    positions: impl Iterator<Item = usize>,
+    mut positions: impl Iterator<Item = usize>,
 ) -> Result<Tensor> {
-    let default = pool.zeros(values.dtype(), &[])?;
-    let output = scatter(pool, shape, &default, values, &mut positions.enumerate());
-    pool.recycle(default);
-    output
+    let source = Source::of(values)?;
+    build(pool, values.dtype(), shape, |writer| positions.try_for_each(|position| writer.copy(source, position, 1)))
 }
 
 /// The elements of all `parts`, end to end.
@@ -46,42 +45,9 @@ pub fn join<'a>(
     pool: &mut BufferPool,
     dtype: DType,
     shape: &[usize],
-    parts: impl Iterator<Item = &'a Tensor>,
+    mut parts: impl Iterator<Item = &'a Tensor>,
 ) -> Result<Tensor> {
-    if dtype == DType::String {
-        let mut strings = pool.string_buffer();
-        for part in parts {
-            part.strings()?.iter().try_for_each(|string| strings.push(string))?;
-        }
-        return pool.finish_strings(shape, strings);
-    }
-    let mut output = pool.alloc(dtype, shape)?;
-    let mut rest = output.bytes_mut()?;
-    for part in parts {
-        ensure!(part.dtype() == dtype, "expected a tensor of {dtype}, but found {}", part.dtype());
-        rest.split_off_mut(..part.bytes().len()).ok_or_else(misplaced)?.copy_from_slice(part.bytes());
-    }
-    ensure!(rest.is_empty(), "the parts do not fill the shape {shape:?}");
-    Ok(output)
-}
-
-/// An int32 or int64 tensor of `values`, which are as many as `shape` has elements.
-pub fn integers(
-    pool: &mut BufferPool,
-    dtype: DType,
-    shape: &[usize],
-    values: impl IntoIterator<Item = i64>,
-) -> Result<Tensor> {
-    let mut output = pool.alloc(dtype, shape)?;
-    if dtype == DType::I64 {
-        output.values_mut::<i64>()?.iter_mut().zip(values).for_each(|(place, value)| *place = value);
-    } else {
-        for (place, value) in output.values_mut::<i32>()?.iter_mut().zip(values) {
-            let Ok(narrow) = i32::try_from(value) else { bail!("{value} does not fit int32") };
-            *place = narrow;
-        }
-    }
-    Ok(output)
+    build(pool, dtype, shape, |writer| parts.try_for_each(|part| writer.copy(Source::of(part)?, 0, part.len())))
 }
 
 /// A scratch tensor of `len` zeros, to be read through [`counts`].
@@ -132,26 +98,4 @@ fn scatter_strings(
     }
     pool.recycle(scratch);
     pool.finish_strings(shape, strings)
-}
-
-/// For each element of the shape `to`, whose elements can be counted, its source in the shape `from`.
-pub fn broadcast<'a>(from: &'a [usize], to: &'a [usize]) -> Result<impl Iterator<Item = usize> + 'a> {
-    let len = crate::tensor::element_count(to)?;
-    let source = broadcast_source(from, to)?;
-    Ok((0..len).map(source))
-}
-
-/// Maps a position in the shape `to` to its source in the shape `from`.
-pub fn broadcast_source<'a>(from: &'a [usize], to: &'a [usize]) -> Result<impl Fn(usize) -> usize + 'a> {
-    let sizes = from.iter().rev().zip(to.iter().rev());
-    let fits = from.len() <= to.len() && sizes.clone().all(|(from, to)| from == to || *from == 1);
-    ensure!(fits, "the shape {from:?} cannot be broadcast to {to:?}");
-    Ok(move |mut position| {
-        let (mut source, mut stride) = (0, 1);
-        for (&from, &to) in sizes.clone() {
-            source += position % from * stride;
-            (position, stride) = (position / to, stride * from);
-        }
-        source
-    })
 }

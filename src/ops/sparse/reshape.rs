@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::picking::integers;
 use crate::error::{Result, bail, ensure};
-use crate::ops::{Call, Dim, Dims, Fact, Site, Table, kernel};
+use crate::ops::{Call, Fact, Site, Table, kernel};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::DType;
 
 pub type Sizes = SmallVec<[i64; 6]>;
@@ -20,13 +20,8 @@ fn infer(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     let rank = site.input(2).dim(0);
     outputs[0].set_shape([site.input(0).dim(0), rank]);
     outputs[1].set_shape([rank]);
-    outputs[1].set_elements(&settled_sizes(site.input(2))?);
+    outputs[1].set_elements(&sizes_from(site.input(2))?);
     Some(())
-}
-
-/// The sizes that a requested shape fixes, which are all but a -1.
-pub fn settled_sizes(requested: &Fact) -> Option<Dims> {
-    Some(requested.elements()?.into_iter().map(|size| size.known().map_or(size, Dim::from_size)).collect())
 }
 
 fn product(sizes: impl IntoIterator<Item = i64>) -> Result<i64> {
@@ -77,6 +72,6 @@ fn run(call: &mut Call) -> Result<()> {
             (*at, position) = if stride == 1 { (position, 0) } else { (position / stride, position % stride) };
         }
     }
-    let shape = integers(call.pool, DType::I64, &[new.len()], new.iter().copied())?;
+    let shape = index_tensor(call.pool, DType::I64, &[new.len()], new.iter().copied())?;
     call.output(moved).and(call.output(shape))
 }

@@ -24,12 +24,3 @@ impl Delegate {
         outputs.pop().unwrap_or_default().into_tensor()
     }
 }
-
-/// The shape that `op` gives for these inputs.
-pub fn infer_as(op: &str, mut attrs: Attrs, inputs: &[&Fact], output: &mut Fact) -> Option<()> {
-    let (def, mut facts) = (find(op)?, [Fact::UNKNOWN]);
-    def.derive(&mut attrs, &inputs.iter().map(|fact| fact.dtype).collect::<Vec<_>>()).ok()?;
-    Site { def, attrs: &attrs, inputs }.infer(&mut facts);
-    output.shape = facts[0].shape.take();
-    Some(())
-}

@@ -5,7 +5,8 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use super::Keys;
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::{Key, Vocabulary};
-use crate::ops::sparse::picking::{integers, join, pick, scatter};
+use crate::ops::sparse::picking::{join, pick, scatter};
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Shape, Tensor};
 
 #[derive(Debug)]
@@ -240,6 +241,6 @@ fn keys_tensor(pool: &mut BufferPool, dtype: DType, entries: &[(Key, usize)]) ->
     });
     match dtype {
         DType::String => Tensor::from_strings(&[entries.len()], strings),
-        _ => integers(pool, dtype, &[entries.len()], ints),
+        _ => index_tensor(pool, dtype, &[entries.len()], ints),
     }
 }

@@ -1,7 +1,8 @@
 //! A list of tensors of one type, as tensor lists and tensor arrays hold it.
 
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::{integers, join};
+use crate::ops::sparse::picking::{join};
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Shape, Tensor};
 
 /// A shape of which the rank, or some sizes, may be unknown.
@@ -146,7 +147,7 @@ impl List {
         }
         let heights = parts.iter().map(|part| part.shape()[0]);
         shape[0] = heights.clone().fold(0, usize::saturating_add);
-        let lengths = integers(pool, DType::I64, &[parts.len()], heights.map(|height| height as i64))?;
+        let lengths = index_tensor(pool, DType::I64, &[parts.len()], heights.map(|height| height as i64))?;
         Ok([join(pool, self.dtype, &shape, parts.iter())?, lengths])
     }
 

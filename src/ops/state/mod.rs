@@ -1,7 +1,7 @@
 //! Ops on what outlives one op: variables, hash tables, tensor lists and tensor arrays.
 
 mod checkpoints;
-pub mod delegate;
+mod delegate;
 mod hash_table;
 mod keys;
 mod list;

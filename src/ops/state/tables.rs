@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::{HashTable, TextFileLayout};
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::integers;
 use crate::ops::{Call, Contents, Dim, Effect, Environment, Fact, Kernel, Setup, Site, Table, Value};
 use crate::ops::{kernel, resource_name, scalars, strings};
+use crate::ops::array::index_tensor;
 use crate::tensor::{DType, Shape};
 
 /// Both forms of an op that gives a handle.
@@ -140,7 +140,7 @@ fn find(call: &mut Call) -> Result<()> {
 
 fn size(call: &mut Call) -> Result<()> {
     let size = table_of(call)?.size() as i64;
-    let size = integers(call.pool, DType::I64, &[], [size])?;
+    let size = index_tensor(call.pool, DType::I64, &[], [size])?;
     call.output(size)
 }
 

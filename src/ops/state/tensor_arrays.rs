@@ -6,8 +6,8 @@ use rustc_hash::FxHashSet;
 
 use super::list::{List, PartialShape, scattered, split};
 use crate::error::{Result, ensure};
-use crate::ops::sparse::picking::integers;
 use crate::ops::{Call, Effect, Fact, Kernel, Setup, Table, Value, kernel, scalars};
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 struct Array {
@@ -117,7 +117,7 @@ pub fn register(table: &mut Table) {
         .prepare(|_| {
             kernel(|call| {
                 let len = array(call)?.list.items.len() as i64;
-                integers(call.pool, DType::I32, &[], [len]).and_then(|len| call.output(len))
+                index_tensor(call.pool, DType::I32, &[], [len]).and_then(|len| call.output(len))
             })
         });
 }

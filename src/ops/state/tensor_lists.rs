@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::list::{List, PartialShape, scattered, split, unstack};
 use crate::error::{Error, Result, bail, ensure};
-use crate::ops::sparse::picking::integers;
 use crate::ops::{Call, Dim, Dims, Kernel, Setup, Site, Table, Value, kernel, scalars};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {
@@ -165,7 +165,7 @@ fn register_readers(table: &mut Table) {
     table.add("TensorListLength(input_handle: variant) -> (length: i32)").infer(scalars).prepare(|_| {
         kernel(|call| {
             let len = list_of(call)?.items.len() as i64;
-            integers(call.pool, DType::I32, &[], [len]).and_then(|len| call.output(len))
+            index_tensor(call.pool, DType::I32, &[], [len]).and_then(|len| call.output(len))
         })
     });
     table
@@ -181,7 +181,7 @@ fn register_readers(table: &mut Table) {
 
 /// What an `element_shape` input proves, since each reader holds its result against it.
 fn element_dims(site: &Site, input: usize) -> Option<Dims> {
-    crate::ops::sparse::reshape::settled_sizes(Some(site.input(input)).filter(|shape| shape.rank() == Some(1))?)
+    sizes_from(Some(site.input(input)).filter(|shape| shape.rank() == Some(1))?)
 }
 
 fn list_of<'a>(call: &Call<'a>) -> Result<&'a List> {

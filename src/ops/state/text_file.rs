@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use crate::error::{Result, bail, ensure};
 use crate::ops::Site;
-use crate::ops::sparse::picking::integers;
 use crate::ops::strings::parse_numbers;
+use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 /// Where in a line a key or a value is.
@@ -59,7 +59,7 @@ impl TextFileLayout {
         let texts = match field {
             Field::LineNumber => {
                 ensure!(dtype == DType::I64, "line numbers are int64, and not {dtype}");
-                return integers(pool, dtype, &shape, (0..).map(|line| self.offset.wrapping_add(line)));
+                return index_tensor(pool, dtype, &shape, (0..).map(|line| self.offset.wrapping_add(line)));
             }
             Field::WholeLine => Cow::Borrowed(lines),
             Field::Column(column) => {

@@ -3,9 +3,10 @@
 use super::delegate::Delegate;
 use super::variables::variable;
 use crate::error::{Result, ensure};
-use crate::ops::sparse::picking::scatter;
+use crate::ops::array::filled;
+use crate::ops::math::compute;
 use crate::ops::{Attrs, Call, Effect, Kernel, Setup, Table, kernel};
-use crate::tensor::{DType, Shape, Tensor};
+use crate::tensor::{Shape, Tensor};
 
 macro_rules! add_scatters {
     ($table:ident, $($kind:literal, $locking:literal;)*) => {$(
@@ -52,10 +53,6 @@ pub fn register(table: &mut Table) {
     add_scatters!(table, "Update", "true"; "Add", "false"; "Sub", "false"; "Min", "false"; "Max", "false";);
 }
 
-fn element_type(setup: &Setup) -> Result<DType> {
-    setup.attr(if setup.def.attr("T").is_some() { "T" } else { "dtype" })
-}
-
 fn writer(setup: &Setup, write: impl Fn(&mut Call) -> Result<()> + Send + Sync + 'static) -> Result<Box<dyn Kernel>> {
     let gives_reference = !setup.def.outputs.is_empty();
     kernel(move |call| {
@@ -86,17 +83,16 @@ fn prepare_assign(setup: &Setup) -> Result<Box<dyn Kernel>> {
     })
 }
 
-fn prepare_arithmetic(setup: &Setup, op: &str) -> Result<Box<dyn Kernel>> {
-    let combine = Delegate::new(setup, op, Attrs::new(), &[element_type(setup)?; 2])?;
+fn prepare_arithmetic(setup: &Setup, op: &'static str) -> Result<Box<dyn Kernel>> {
     writer(setup, move |call| {
         let operand = call.input(1)?;
-        variable(call, 0)?.update(|old| check_same_shape(old, operand).and_then(|()| combine.run(call, [old, operand])))
+        variable(call, 0)?.update(|old| check_same_shape(old, operand).and_then(|()| compute(call, op, &[old, operand])))
     })
 }
 
 /// With `by_row`, each index names a row, and one scalar may serve as all the updates.
 fn prepare_scatter(setup: &Setup, op: &str, by_row: bool) -> Result<Box<dyn Kernel>> {
-    let dtype = element_type(setup)?;
+    let dtype = setup.attr(if setup.def.attr("T").is_some() { "T" } else { "dtype" })?;
     let apply = Delegate::new(setup, op, Attrs::new(), &[dtype, setup.attr("Tindices")?, dtype])?;
     writer(setup, move |call| {
         let (indices, updates) = (call.input(1)?, call.input(2)?);
@@ -107,7 +103,7 @@ fn prepare_scatter(setup: &Setup, op: &str, by_row: bool) -> Result<Box<dyn Kern
             let row = old.shape().iter().skip(1);
             let shape: Shape = indices.shape().iter().chain(row.clone()).copied().collect();
             let updates = match updates.rank() {
-                0 => scatter(call.pool, &shape, updates, updates, &mut std::iter::empty())?,
+                0 => filled(call.pool, &shape, updates)?,
                 _ => updates.clone(),
             };
             ensure!(

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::delegate::{Delegate, infer_as};
+use super::delegate::Delegate;
 use crate::error::{Result, ensure};
-use crate::ops::sparse::picking::integers;
 use crate::ops::{Attrs, Call, Contents, Effect, Fact, Kernel, Setup, Site, Table, Value, Variable};
-use crate::ops::{attrs, kernel, resource_name, scalars};
+use crate::ops::{kernel, resource_name, scalars};
+use crate::ops::array::{gather, gather_fact, index_tensor};
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {
@@ -38,17 +38,18 @@ pub fn register(table: &mut Table) {
         )
         .effect(Effect::Reads)
         .infer(|site, outputs| {
-            let batch_dims = site.attr::<usize>("batch_dims").ok()?;
-            let axis = Fact::of_constant(Tensor::scalar(batch_dims as i64).into());
-            let inputs = [held(site.input(0))?, site.input(1), &axis];
-            infer_as("GatherV2", attrs! { batch_dims: batch_dims }, &inputs, &mut outputs[0])
+            let batch_dims = site.attr("batch_dims").ok()?;
+            gather_fact(&held_shape(site)?, site.input(1), batch_dims, batch_dims, &mut outputs[0])
         })
         .prepare(prepare_gather);
     table
         .add("ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype) {dtype: type, Tindices: type}")
         .effect(Effect::Reads)
         .infer(|site, outputs| {
-            infer_as("GatherNd", Attrs::new(), &[held(site.input(0))?, site.input(1)], &mut outputs[0])
+            let (table, (depth, outer)) = (held_shape(site)?, site.input(1).dims()?.split_last()?);
+            let slice = table.dims()?.get(usize::try_from(depth.known()?).ok()?..)?;
+            outputs[0].set_shape(outer.iter().chain(slice).copied());
+            Some(())
         })
         .prepare(prepare_gather_nd);
     table
@@ -80,6 +81,11 @@ fn read(call: &Call, input: usize, dtype: DType) -> Result<Tensor> {
 /// The fact of the variable behind a handle.
 fn held(handle: &Fact) -> Option<&Fact> {
     if let Contents::Variable { value, .. } = handle.contents.as_deref()? { Some(value) } else { None }
+}
+
+/// What is known of the shape of the first input's variable, and nothing of its elements.
+fn held_shape(site: &Site) -> Option<Fact> {
+    Some(Fact { shape: held(site.input(0))?.without_symbols().shape, ..Fact::UNKNOWN })
 }
 
 /// A size that is not fixed gets no symbol, since it may change between two reads.
@@ -121,12 +127,9 @@ fn prepare_read(setup: &Setup) -> Result<Box<dyn Kernel>> {
 }
 
 fn prepare_gather(setup: &Setup) -> Result<Box<dyn Kernel>> {
-    let (dtype, batch_dims) = (setup.attr("dtype")?, setup.attr::<usize>("batch_dims")?);
-    let types = [dtype, setup.attr("Tindices")?, DType::I64];
-    let gather = Delegate::new(setup, "GatherV2", attrs! { batch_dims: batch_dims }, &types)?;
-    let axis = Tensor::scalar(batch_dims as i64);
+    let (dtype, batch_dims) = (setup.attr("dtype")?, setup.attr::<usize>("batch_dims")? as i64);
     kernel(move |call| {
-        let rows = gather.run(call, [&read(call, 0, dtype)?, call.input(1)?, &axis])?;
+        let rows = gather(call, &read(call, 0, dtype)?, call.input(1)?, batch_dims, batch_dims)?;
         call.output(rows)
     })
 }
@@ -142,7 +145,7 @@ fn prepare_gather_nd(setup: &Setup) -> Result<Box<dyn Kernel>> {
 
 fn infer_shape(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     outputs[0].set_rank(1);
-    let dims = held(site.input(0))?.without_symbols().shape?;
+    let dims = held_shape(site)?.shape?;
     outputs[0].set_shape([dims.len().into()]);
     outputs[0].set_elements(&dims);
     Some(())
@@ -152,7 +155,7 @@ fn prepare_shape(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let dtype = setup.attr("out_type")?;
     kernel(move |call| {
         let value = variable(call, 0)?.read()?;
-        let shape = integers(call.pool, dtype, &[value.rank()], value.shape().iter().map(|&size| size as i64))?;
+        let shape = index_tensor(call.pool, dtype, &[value.rank()], value.shape().iter().map(|&size| size as i64))?;
         call.output(shape)
     })
 }

@@ -3,6 +3,7 @@
 use num_traits::AsPrimitive;
 
 use super::printf::{Format, Notation};
+use super::produce;
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::decimal;
 use crate::ops::{Kernel, Setup, Table, kernel, same_shape};
@@ -39,15 +40,13 @@ fn prepare_as_string(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let width = usize::try_from(setup.attr::<i64>("width")?).unwrap_or(0);
     let format = Format { notation, flag, width, precision: u16::try_from(precision).unwrap_or(6) };
     kernel(move |call| {
-        let (input, mut strings) = (call.input(0)?, call.pool.string_buffer());
+        let input = call.input(0)?;
         call.pool.limits().check_tensor_bytes(width.saturating_mul(input.len()))?;
-        write_elements(input, &format, &mut strings)?;
-        let output = call.pool.finish_strings(input.shape(), strings)?;
-        call.output(output)
+        produce(call, input.shape(), |strings| write_elements(input, &format, strings))
     })
 }
 
-fn write_elements(input: &Tensor, format: &Format, strings: &mut StringBuffer) -> Result<()> {
+pub fn write_elements(input: &Tensor, format: &Format, strings: &mut StringBuffer) -> Result<()> {
     let mut digits = String::new();
     match input.dtype() {
         DType::String => input.strings()?.iter().try_for_each(|text| format.push(b"", text, false, strings)),
