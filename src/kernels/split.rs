@@ -7,6 +7,7 @@ use super::window::{Region, volume};
 
 const TASKS_PER_THREAD: usize = 2;
 const MAX_PIXELS: usize = 256;
+const PIXELS_PER_THREAD: usize = 64;
 const PIXEL_OVERHEAD: usize = 8;
 
 /// One of `parts` nearly equal ranges that cover `0..len`.
@@ -50,6 +51,14 @@ impl Regions {
         region
     }
 
+    /// All of them, where the extent is that of `outer`.
+    pub fn within(&self, outer: &Region) -> impl Iterator<Item = Region> {
+        let shift = |inner: Region| {
+            std::array::from_fn(|at| outer[at].start + inner[at].start..outer[at].start + inner[at].end)
+        };
+        (0..self.count()).map(|index| self.get(index)).map(shift)
+    }
+
     pub fn largest(&self) -> [usize; 4] {
         std::array::from_fn(|axis| self.extent[axis].div_ceil(self.parts[axis]))
     }
@@ -62,7 +71,8 @@ pub(super) struct Needs<'a> {
     /// How many pixels a task computes for a region of some extent: more than it has, where windows overlap.
     pub computed_pixels: &'a dyn Fn([usize; 4]) -> usize,
     pub max_pixels: usize,
-    pub max_values: usize,
+    /// The most channels in a task, unless that is less than a granule.
+    pub max_width: usize,
     /// With several, the other threads can make up for one that is late.
     pub tasks_per_thread: usize,
     /// What a task spends on each pixel beyond its arithmetic, as a number of channels.
@@ -77,6 +87,8 @@ pub(super) struct Split {
     channels: usize,
     granule: usize,
     channel_parts: usize,
+    /// Whether neighbouring tasks, which go to one thread, share their pixels rather than their channels.
+    by_pixels: bool,
 }
 
 impl Split {
@@ -85,18 +97,25 @@ impl Split {
         let (threads, granules) = (threads.count(), channels.div_ceil(needs.granule));
         let min_tasks = if threads == 1 { 1 } else { threads * needs.tasks_per_thread };
         let pixels = (needs.computed_pixels)(extent);
+        // A thread that keeps its pixels from step to step finds them in its own cache. But each then reads all the
+        // weights, which takes many pixels to repay.
+        let by_pixels = pixels >= channels.min(PIXELS_PER_THREAD * threads);
         let candidate = |channel_parts: usize| {
-            let width = channels.min(granules.div_ceil(channel_parts) * needs.granule);
-            let max_pixels = needs.max_pixels.min(needs.max_values / width).max(1);
-            let mut count = pixels.div_ceil(max_pixels).max(min_tasks.div_ceil(channel_parts));
-            if !channel_parts.is_multiple_of(threads) && count > 1 {
+            let mut count = pixels.div_ceil(needs.max_pixels).max(min_tasks.div_ceil(channel_parts));
+            if by_pixels || !channel_parts.is_multiple_of(threads) && count > 1 {
                 count = count.next_multiple_of(threads);
             }
-            let split = Self { regions: Regions::new(extent, count), channels, granule: needs.granule, channel_parts };
-            let height = (needs.computed_pixels)(split.regions.largest());
+            let split = Self {
+                regions: Regions::new(extent, count),
+                channels,
+                granule: needs.granule,
+                channel_parts,
+                by_pixels,
+            };
+            let (height, width) = ((needs.computed_pixels)(split.regions.largest()), split.width());
             let task = height * width + height * needs.pixel_overhead + width * needs.channel_overhead;
-            let spills = height * width / 2 > needs.max_values;
-            (split.tasks().div_ceil(threads) * (task + if spills { task / 4 } else { 0 }), split)
+
+            ((width > needs.max_width.max(needs.granule), split.tasks().div_ceil(threads) * task), split)
         };
         let few = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64].into_iter().take_while(|&parts| parts < granules);
         let others = few.chain((granules > 1).then_some(granules)).map(candidate);
@@ -110,19 +129,22 @@ impl Split {
 
     /// For a kernel that treats each channel by itself.
     pub fn of_channelwise(extent: [usize; 4], channels: usize, threads: &Threads) -> Self {
-        let needs =
-            Needs { max_pixels: usize::MAX, max_values: 32 << 10, channel_overhead: 0, ..Needs::of_product(64) };
+        let needs = Needs { max_pixels: 1024, channel_overhead: 0, ..Needs::of_product(64) };
         Self::new(extent, channels, &needs, threads)
+    }
+
+    /// The most channels that a task has.
+    pub fn width(&self) -> usize {
+        self.channels.min(self.channels.div_ceil(self.granule).div_ceil(self.channel_parts) * self.granule)
     }
 
     pub fn tasks(&self) -> usize {
         self.regions.count() * self.channel_parts
     }
 
-    /// The region and the channels of a task. Neighbouring tasks, which go to one thread, share the larger operand's
-    /// part, so that each thread reads only its share of that.
+    /// The region and the channels of a task.
     pub fn task(&self, index: usize) -> (Region, Range<usize>) {
-        let (region, channel_part) = if volume(self.regions.extent) >= self.channels {
+        let (region, channel_part) = if self.by_pixels {
             (index / self.channel_parts, index % self.channel_parts)
         } else {
             (index % self.regions.count(), index / self.regions.count())
@@ -138,7 +160,7 @@ impl Needs<'_> {
             granule: panel_width,
             computed_pixels: &volume,
             max_pixels: MAX_PIXELS,
-            max_values: usize::MAX,
+            max_width: usize::MAX,
             tasks_per_thread: TASKS_PER_THREAD,
             pixel_overhead: PIXEL_OVERHEAD,
             channel_overhead: 8,

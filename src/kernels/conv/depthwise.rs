@@ -7,9 +7,9 @@ use super::{Call, Filter};
 use crate::kernels::epilogue::{Bounds, Epilogue, Step, Target};
 use crate::kernels::memory::{AlignedBuffer, with_scratch};
 use crate::kernels::simd::{Isa, MAX_LANES, Simd, repeat, with_simd};
-use crate::kernels::split::{Needs, Split};
+use crate::kernels::split::Split;
 use crate::kernels::walk::{self, Fold};
-use crate::kernels::window::{Geometry, Grid, Region, offset, rows_of, strides};
+use crate::kernels::window::{Axis, Geometry, Grid, Region, offset, rows_of, strides};
 
 #[derive(Debug)]
 pub(super) struct Depthwise {
@@ -60,7 +60,7 @@ impl Depthwise {
             let produce = |to, region: &Region, channels| unsafe {
                 self.run_region(call.geometry, &epilogue, from, to, region, channels);
             };
-            follower.run(&produce, self.filter.outputs, Needs::of_product(MAX_LANES), out, call.threads)
+            follower.run(&produce, self.filter.outputs, MAX_LANES, out, call.threads)
         })
     }
 
@@ -97,27 +97,23 @@ impl Depthwise {
             bias: epilogue.bias,
             bounds: epilogue.bounds,
         };
-        let [depth, height, width] = &geometry.axes;
-        let (lanes, slides) = (self.isa.lanes(), depth.size == 1 && height.size == width.size && width.dilation == 1);
-        // The channels of a last, partial vector go the general way, whichever task has them.
+        let (width, lanes) = (&geometry.axes[2], self.isa.lanes());
         assert!(channels.start.is_multiple_of(lanes));
         let whole = channels.start..channels.end - channels.len() % lanes;
-        macro_rules! slide {
-            ($size:literal, $stride:literal) => {
-                with_simd!(self.isa, |s| {
-                    slide_rows::<_, $size, $stride>(s, &sum, geometry, from, to, region, whole.clone());
-                    whole.end
-                })
-            };
+        macro_rules! in_strips {
+            ($size:literal, $stride:literal) => {{
+                with_simd!(self.isa, |s| strips::<_, $size, $stride>(s, &sum, geometry, from, to, region, &whole));
+                whole.end
+            }};
         }
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            let done = match (slides, width.size, width.stride) {
-                (true, 3, 1) => slide!(3, 1),
-                (true, 3, 2) => slide!(3, 2),
-                (true, 5, 1) => slide!(5, 1),
-                (true, 5, 2) => slide!(5, 2),
-                (true, 7, 1) => slide!(7, 1),
+            let done = match (geometry.axes[0].size == 1 && suits_strips(width, &region[3]), width.size, width.stride) {
+                (true, 3, 1) => in_strips!(3, 1),
+                (true, 3, 2) => in_strips!(3, 2),
+                (true, 5, 1) => in_strips!(5, 1),
+                (true, 5, 2) => in_strips!(5, 2),
+                (true, 7, 1) => in_strips!(7, 1),
                 _ => channels.start,
             };
             if done < channels.end {
@@ -166,57 +162,122 @@ impl Fold for WeightedSum<'_> {
     }
 }
 
-/// Slides a square window along each row, for whole vectors of channels. The weights stay in registers, and each column
-/// of the input is read once and added to all the sums that are open.
+/// The pixels in a strip: enough sums to hide the latency of an addition, and a divisor of the most common image sizes.
+const LONG_STRIP: usize = 7;
+const SHORT_STRIP: usize = 4;
+
+/// Strips look for padding in the outer half of their first and last window alone.
+fn suits_strips(width: &Axis, outputs: &Range<usize>) -> bool {
+    let has_middle = |output| width.position(output, width.size / 2) < width.input;
+    width.dilation == 1 && outputs.len() >= SHORT_STRIP && has_middle(outputs.start) && has_middle(outputs.end - 1)
+}
+
+/// Computes neighbouring pixels together, so that each column of the input is read once for all the windows that hold
+/// it. The taps are summed in the same order as in [`walk`], so that it does not matter which of the two has a pixel.
 #[inline(always)]
-unsafe fn slide_rows<S: Simd, const SIZE: usize, const STRIDE: usize>(
+unsafe fn strips<S: Simd, const SIZE: usize, const STRIDE: usize>(
     s: S,
     sum: &WeightedSum,
     geometry: &Geometry,
     from: Grid,
     to: Grid,
     region: &Region,
-    channels: Range<usize>,
+    channels: &Range<usize>,
 ) {
-    static ZEROS: [f32; MAX_LANES] = [0.0; MAX_LANES];
-    let ([depth, height, width], open) = (&geometry.axes, const { SIZE.div_ceil(STRIDE) });
-    let (inside, bounds) = (width.inputs(&region[3]), sum.bounds);
-    for pixel @ [image, z, y, x] in rows_of(region) {
-        let (plane, first_column) = (depth.position(z, 0), width.position(x, 0).wrapping_sub(inside.start));
-        // A row in the padding reads the same zeros at every step.
-        let (mut starts, mut steps) = ([ZEROS.as_ptr(); SIZE], [0; SIZE]);
-        repeat!(r < SIZE => if plane < depth.input && height.position(y, r) < height.input {
-            starts[r] = from.at([image, plane, height.position(y, r), inside.start], channels.start);
-            steps[r] = from.strides[3];
-        });
-        for channel in channels.clone().step_by(S::LANES) {
-            let mut weights = [[s.zero(); SIZE]; SIZE];
-            repeat!(r < SIZE => repeat!(c < SIZE => weights[r][c] = sum.weight(s, r * SIZE + c, channel)));
-            let bias = sum.start(s, channel);
-            let (mut sums, mut rows, mut column, mut out) = ([bias; SIZE], starts, first_column, to.at(pixel, channel));
-            for step in 1..region[3].len() + open {
-                repeat!(phase < STRIDE => {
-                    if column < inside.len() {
-                        repeat!(r < SIZE => {
-                            // SAFETY: the rows have advanced once for each earlier column inside, so this is that column.
-                            let value = unsafe { s.read(rows[r]) };
-                            rows[r] = rows[r].wrapping_add(steps[r]);
-                            repeat!(age < open => if age * STRIDE + phase < SIZE {
-                                sums[age] = s.mul_add(value, weights[r][age * STRIDE + phase], sums[age]);
-                            });
-                        });
-                    }
-                    column = column.wrapping_add(1);
-                });
-                if step >= open {
-                    // SAFETY: this happens once for each pixel of the region's row.
-                    unsafe { s.write(out, bounds.clip(s, sums[open - 1])) };
-                    out = out.wrapping_add(to.strides[3]);
+    let ([depth, height, width], len) = (&geometry.axes, region[3].len());
+    let first_column = width.position(region[3].start, 0);
+    for pixel @ [image, z, y, _] in rows_of(region) {
+        let rows = if depth.taps(z).is_empty() { 0..0 } else { height.taps(y) };
+        let first = from.at([image, depth.position(z, 0), height.position(y, rows.start), first_column], 0);
+        let out = to.at(pixel, 0);
+        let mut channel = channels.start;
+        while channel < channels.end {
+            let row = Row::<S> {
+                input: first.wrapping_add(channel),
+                steps: [from.strides[2].wrapping_mul(height.dilation), from.strides[3]],
+                first_column,
+                input_columns: width.input,
+                weights: &sum.weights[channel * sum.taps..][rows.start * SIZE * S::LANES..rows.end * SIZE * S::LANES],
+                bias: sum.start(s, channel),
+                bounds: sum.bounds,
+                out: out.wrapping_add(channel),
+                out_step: to.strides[3],
+            };
+            // SAFETY: each strip lies in the region. The last one may go back over pixels that are done.
+            unsafe {
+                let mut x = 0;
+                while len >= LONG_STRIP && x + SHORT_STRIP < len {
+                    row.strip::<SIZE, STRIDE, LONG_STRIP>(s, x.min(len - LONG_STRIP));
+                    x += LONG_STRIP;
                 }
-                let younger = sums;
-                repeat!(age < SIZE => sums[age] = if age == 0 { bias } else { younger[age - 1] });
+                while x < len {
+                    row.strip::<SIZE, STRIDE, SHORT_STRIP>(s, x.min(len - SHORT_STRIP));
+                    x += SHORT_STRIP;
+                }
             }
-            repeat!(r < SIZE => starts[r] = starts[r].wrapping_add(steps[r].min(S::LANES)));
+            channel += S::LANES;
         }
+    }
+}
+
+/// One vector of channels along one row of the output.
+struct Row<'a, S: Simd> {
+    /// The first column, even if it is padding, of the first row that is not.
+    input: *const f32,
+    /// To the next row and the next column.
+    steps: [usize; 2],
+    first_column: usize,
+    input_columns: usize,
+    /// Those of the rows that are not padding.
+    weights: &'a [f32],
+    bias: S::Vector,
+    bounds: Bounds,
+    out: *mut f32,
+    out_step: usize,
+}
+
+/// Like [`repeat!`], for a body that is too long for the optimizer to unroll.
+macro_rules! unroll {
+    ($index:ident < $count:expr => $body:expr) => {
+        unroll!($index < $count => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16; 17)
+    };
+    ($index:ident < $count:expr => $body:expr; $($number:literal)*; $most:literal) => {{
+        const { assert!($count <= $most) };
+        $(if const { $number < $count } {
+            let $index: usize = $number;
+            $body
+        })*
+    }};
+}
+
+impl<S: Simd> Row<'_, S> {
+    #[inline(always)]
+    unsafe fn strip<const SIZE: usize, const STRIDE: usize, const LEN: usize>(&self, s: S, x: usize) {
+        let (mut sums, mut weights) = ([self.bias; LEN], [s.zero(); SIZE]);
+        let (mut row, first_column) =
+            (self.input.wrapping_add(x * STRIDE * self.steps[1]), self.first_column.wrapping_add(x * STRIDE));
+        for taps in self.weights.chunks_exact(SIZE * S::LANES) {
+            repeat!(tap < SIZE => weights[tap] = s.load(&taps[tap * S::LANES..]));
+            unroll!(column < (LEN - 1) * STRIDE + SIZE => {
+                let is_inner = (SIZE / 2..=(LEN - 1) * STRIDE + SIZE / 2).contains(&column);
+                if is_inner || first_column.wrapping_add(column) < self.input_columns {
+                    // SAFETY: the row and the column are inside the input, and the caller vouches for the channels.
+                    let value = unsafe { s.read(row.wrapping_add(column * self.steps[1])) };
+                    repeat!(tap < SIZE => if column >= tap && (column - tap) % STRIDE == 0 && (column - tap) / STRIDE < LEN {
+                        let output = (column - tap) / STRIDE;
+                        sums[output] = s.mul_add(value, weights[tap], sums[output]);
+                    });
+                }
+            });
+            row = row.wrapping_add(self.steps[0]);
+        }
+        let mut out = self.out.wrapping_add(x * self.out_step);
+
+        repeat!(output < LEN => {
+            // SAFETY: the caller vouches for the strip's outputs.
+            unsafe { s.write(out, self.bounds.clip(s, sums[output])) };
+
+            out = out.wrapping_add(self.out_step);
+        });
     }
 }

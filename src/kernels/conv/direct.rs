@@ -10,7 +10,7 @@ use crate::kernels::gemm::panels::{Layout, Panels};
 use crate::kernels::gemm::{Matrix, block};
 use crate::kernels::memory::AlignedBuffer;
 use crate::kernels::simd::Isa;
-use crate::kernels::split::{Needs, Regions, Split};
+use crate::kernels::split::{Regions, Split};
 use crate::kernels::window::{Grid, Region, corner_of, extent_of, offset, strides};
 
 #[derive(Debug)]
@@ -33,14 +33,14 @@ impl Direct {
     }
 
     /// Tasks hold whole groups, or whole panels of the only group.
-    fn needs(&self) -> Needs<'static> {
-        Needs::of_product(if self.filter.groups == 1 { self.layout.panel_width } else { self.layout.columns })
+    fn granule(&self) -> usize {
+        if self.filter.groups == 1 { self.layout.panel_width } else { self.layout.columns }
     }
 
     pub fn run(&self, call: Call, out: &mut [f32]) {
         let (extent, channels) = (call.geometry.output_extent(), self.filter.outputs);
         let epilogue = call.epilogue(self.layout.isa, channels);
-        let split = Split::new(extent, channels, &self.needs(), call.threads);
+        let split = Split::of_product(extent, channels, self.granule(), call.threads);
         let to = Grid::writing(out, extent, channels);
         call.threads.run(split.tasks(), &|task| {
             let (region, channels) = split.task(task);
@@ -56,13 +56,12 @@ impl Direct {
             let extent = extent_of(region);
             let cut = (0..4).rfind(|&at| extent[at] < whole[at]).filter(|_| epilogue.has_residual());
             let runs = Regions::new(extent, extent[..cut.unwrap_or(0)].iter().product());
-            for run in (0..runs.count()).map(|index| runs.get(index)) {
-                let run = std::array::from_fn(|at| region[at].start + run[at].start..region[at].start + run[at].end);
+            for run in runs.within(region) {
                 // SAFETY: the grid holds the region alone, for this task alone.
                 unsafe { self.run_region(call, &epilogue, to, &run, channels.clone()) };
             }
         };
-        follower.run(&produce, self.filter.outputs, self.needs(), out, call.threads)
+        follower.run(&produce, self.filter.outputs, self.granule(), out, call.threads)
     }
 
     /// # Safety

@@ -124,7 +124,12 @@ impl Conv {
         // SAFETY: a follower is called with grids that hold the region and what it reads.
         let run_region =
             |from, to, region: &Region, channels| unsafe { pool.run_region(self.isa, from, to, region, channels) };
-        if !self.run_fused(call, &Follower { geometry: &pool.geometry, run_region: &run_region }, Some(pool), out) {
+        if !self.run_fused(
+            call,
+            &Follower { isa: self.isa, geometry: &pool.geometry, run_region: &run_region },
+            Some(pool),
+            out,
+        ) {
             self.run_into_scratch(call, |whole| pool.run_with(self.isa, whole, self.filter.outputs, out, threads));
         }
     }
@@ -156,7 +161,12 @@ impl Conv {
             let run_region = |from, to, region: &Region, channels| unsafe {
                 depthwise.run_region(next_geometry, &epilogue, from, to, region, channels);
             };
-            if self.run_fused(call, &Follower { geometry: next_geometry, run_region: &run_region }, None, out) {
+            if self.run_fused(
+                call,
+                &Follower { isa: self.isa, geometry: next_geometry, run_region: &run_region },
+                None,
+                out,
+            ) {
                 return;
             }
         }

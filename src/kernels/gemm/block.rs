@@ -17,7 +17,7 @@ const COLD_OUTPUT: usize = 320 << 10;
 const BLOCK_VALUES: usize = 64 << 10;
 /// Weights of at most this many values stay in the second-level cache.
 const SMALL_WEIGHTS: usize = 32 << 10;
-const FEW_ROWS: usize = 48;
+const FEW_ROWS: usize = 96;
 const MANY_ROWS: usize = 256;
 
 /// A left operand, whose rows may be scattered and in pieces, as the windows of a convolution are.

@@ -167,6 +167,7 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const WIDTH: usize, const PANEL: 
                     prefetch(ahead);
                     ahead = ahead.wrapping_add(p.ahead_step);
                 }
+
                 right = right.wrapping_add(p.right.stride);
                 k += 1;
             }
