@@ -144,11 +144,6 @@ impl EvaluationArgs {
     }
 }
 
-pub fn plan(model: &Model, options: &SessionOptions, optimize: bool, console: &Console) -> Result<Session> {
-    let _ = optimize;
-    console.progress("Planning", || Session::unoptimized(model, options))
-}
-
 fn parse_bytes(text: &str) -> Result<usize, String> {
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let unit = unit.trim().to_ascii_uppercase();

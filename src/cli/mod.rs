@@ -3,6 +3,10 @@
 mod args;
 mod bench;
 mod console;
+mod explain;
+mod optimize;
+mod passes;
+mod rewrites;
 mod run;
 
 use std::ffi::OsString;
@@ -35,8 +39,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Optimize(optimize::Optimize),
     Run(run::Run),
     Bench(bench::Bench),
+    Explain(explain::Explain),
+    Passes(passes::Passes),
     /// Print a script that completes this command in a shell
     #[command(
         after_help = "Example:\n  graphfuse completions bash > ~/.local/share/bash-completion/completions/graphfuse"
@@ -50,8 +57,11 @@ impl Command {
     fn execute(self, console: &Console) -> Result<()> {
         Isa::from_environment().map_err(|message| Error::new(ErrorKind::Usage, message))?;
         match self {
+            Self::Optimize(command) => command.execute(console),
             Self::Run(command) => command.execute(console),
             Self::Bench(command) => command.execute(console),
+            Self::Explain(command) => command.execute(console),
+            Self::Passes(command) => command.execute(console),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command(), "graphfuse", &mut script);

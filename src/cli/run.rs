@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::args::{EvaluationArgs, ModelArgs, plan};
+use super::args::{EvaluationArgs, ModelArgs};
 use super::console::{BOLD, Console};
+use super::rewrites::{RewriteArgs, plan};
 use crate::error::{Result, ensure};
 use crate::format;
 
@@ -27,10 +28,12 @@ pub struct Run {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Evaluate the graph as it is written
-    #[arg(long)]
+    #[arg(long, conflicts_with = "RewriteArgs")]
     no_optimize: bool,
     #[command(flatten)]
     evaluation: EvaluationArgs,
+    #[command(flatten)]
+    rewrites: RewriteArgs,
     #[command(flatten)]
     selection: ModelArgs,
 }
@@ -40,7 +43,8 @@ impl Run {
         let model = self.selection.load(&self.model, console)?;
         self.selection.note_outputs(&model, console);
         let options = self.evaluation.session_options(&self.selection);
-        let session = plan(&model, &options, !self.no_optimize, console)?;
+        let rewrites = self.rewrites.options(&model, &self.selection)?;
+        let session = plan(&model, (!self.no_optimize).then_some(&rewrites), &options, console)?;
         let requests = self.evaluation.requests(&session, &options.limits)?;
         let count = requests.len();
         ensure!(count == 1 || self.output.is_none(), Usage: "the feeds hold {count} requests, but -o takes the results of one");

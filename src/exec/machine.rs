@@ -208,7 +208,8 @@ impl<'a> Machine<'a> {
             (results, outputs) = outputs.split_at(plan.results.len());
             match self.workspace.helpers.get_mut(index).filter(|helper| is_spread && !helper.has_failed) {
                 Some(Helper { workspace, lent, .. }) => {
-                    lent.extend_from_slice(&workspace.transfer);
+                    let is_own = |value: &&Value| matches!(value, Value::Tensor(tensor) if workspace.pool.owns(tensor));
+                    lent.extend(workspace.transfer.iter().filter(is_own).cloned());
                     self.workspace.transfer.append(&mut workspace.transfer);
                 }
                 None => {

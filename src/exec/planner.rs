@@ -13,7 +13,7 @@ use super::{branches, cost, liveness};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Graph, NodeId, Port};
 use crate::model::{Function, Library};
-use crate::ops::{Attr, Attrs, Environment, Fact, FunctionRef};
+use crate::ops::{Attrs, Environment, Fact, FunctionRef};
 
 /// A function is planned for the facts of each caller, which lets it pack their weights, but only so many times.
 const MOST_SPECIALIZATIONS: usize = 8;
@@ -143,10 +143,11 @@ fn unchanged_arguments(function: &Function) -> Vec<bool> {
 /// A function's body as one caller sees it.
 fn instantiate(function: &Function, instance: &Instance) -> Result<(Graph, Request)> {
     let (mut body, args) = (function.body().clone(), function.args());
+    ensure!(!body.is_empty() || function.result_names.is_empty(), Unsupported: "its body cannot be decoded");
     let given = instance.arguments.len();
     ensure!(args.len() == given, "it takes {} arguments, but is given {given}", args.len());
     for id in body.ids() {
-        substitute(&mut body[id].attrs, &instance.attrs);
+        body[id].attrs.substitute(&instance.attrs);
     }
     for (&arg, fact) in args.iter().zip(&instance.arguments) {
         let (declared, name) = (body[arg].attr::<crate::DType>("T").ok(), body[arg].name());
@@ -162,21 +163,6 @@ fn instantiate(function: &Function, instance: &Instance) -> Result<(Graph, Reque
     let mut targets = function.effects();
     targets.extend(function.results().iter().flat_map(|&id| body[id].controls()));
     Ok((body, Request { arguments: args.iter().map(|arg| Some(arg.port(0))).collect(), results, targets }))
-}
-
-fn substitute(attrs: &mut Attrs, values: &Attrs) {
-    fn within(attr: &mut Attr, values: &Attrs) {
-        match attr {
-            Attr::Placeholder(name) => values.get(name).into_iter().for_each(|value| *attr = value.clone()),
-            Attr::Func(function) => substitute(&mut function.attrs, values),
-            Attr::List(items) => items.iter_mut().for_each(|item| within(item, values)),
-            _ => {}
-        }
-    }
-    attrs.retain(|_, attr| {
-        within(attr, values);
-        true
-    });
 }
 
 /// Makes each step that lacks a kernel fail with the whole list, so that a user learns of all such ops at once.

@@ -11,8 +11,9 @@ use clap::Args;
 use serde::Serialize;
 use timing::{Timing, Workload};
 
-use super::args::{EvaluationArgs, ModelArgs, parse_seconds, plan};
+use super::args::{EvaluationArgs, ModelArgs, parse_seconds};
 use super::console::{BOLD, Console};
+use super::rewrites::{RewriteArgs, plan};
 use crate::error::Result;
 use crate::exec::Profile;
 use crate::format;
@@ -45,7 +46,7 @@ pub struct Bench {
     #[arg(long, conflicts_with = "no_optimize")]
     baseline: bool,
     /// Time only the graph as it is written
-    #[arg(long)]
+    #[arg(long, conflicts_with = "RewriteArgs")]
     no_optimize: bool,
     /// How many threads make calls at once, on one copy of the weights
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -55,6 +56,8 @@ pub struct Bench {
     seconds: Duration,
     #[command(flatten)]
     evaluation: EvaluationArgs,
+    #[command(flatten)]
+    rewrites: RewriteArgs,
     #[command(flatten)]
     selection: ModelArgs,
 }
@@ -88,7 +91,8 @@ impl Bench {
         let model = self.selection.load(&self.model, console)?;
         self.selection.note_outputs(&model, console);
         let options = self.evaluation.session_options(&self.selection);
-        let session = plan(&model, &options, !self.no_optimize, console)?;
+        let rewrites = self.rewrites.options(&model, &self.selection)?;
+        let session = plan(&model, (!self.no_optimize).then_some(&rewrites), &options, console)?;
         let startup_ms = began.elapsed().as_secs_f64() * 1e3;
         let requests = self.evaluation.requests(&session, &options.limits)?;
         let time =
@@ -101,8 +105,7 @@ impl Bench {
             let trace = profile::chrome_trace(&workload)?;
             format::write_file(path, |file| Ok(serde_json::to_writer(file, &trace)?))?;
         }
-        let as_written =
-            || time(&Workload::new(&plan(&model, &options, false, console)?, &requests, &self.evaluation)?);
+        let as_written = || time(&Workload::new(&plan(&model, None, &options, console)?, &requests, &self.evaluation)?);
         let baseline = self.baseline.then(as_written).transpose()?;
         Ok(Measurement {
             speedup: baseline.as_ref().map(|baseline| baseline.median_us / timing.median_us),

@@ -1,0 +1,154 @@
+//! The flags that choose rewrites, for every command that optimizes.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::ModelArgs;
+use super::console::Console;
+use crate::error::Result;
+use crate::exec::{Session, SessionOptions};
+use crate::format::{self, JsonRequest};
+use crate::limits::Limits;
+use crate::model::{Endpoint, Model};
+use crate::ops::{Fact, Target};
+use crate::optimize::OptimizeOptions;
+use crate::tensor::Tensor;
+
+type Sizes = Vec<Option<usize>>;
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Rewriting")]
+pub struct RewriteArgs {
+    /// Which runtimes must load the result: graphfuse, annc or tensorflow
+    #[arg(long, default_value_t)]
+    pub target: Target,
+    /// Run only these passes and rules, by name or regular expression; `graphfuse passes` lists them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    passes: Vec<String>,
+    /// Leave out these passes and rules
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    disable: Vec<String>,
+    /// Nodes that must survive by name; may repeat
+    #[arg(long, value_name = "REGEX")]
+    keep: Vec<String>,
+    /// A file of your own rules; may repeat
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Fix an input's shape, as in x=1,224,224,3; a size of ? stays open; may repeat
+    #[arg(long = "input-shape", value_name = "NAME=SIZES", value_parser = parse_shape)]
+    input_shapes: Vec<(String, Sizes)>,
+    /// Pin an input to a JSON value or an .npy file, as in is_training=false; may repeat
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_pair)]
+    set: Vec<(String, String)>,
+    /// Let no rewrite depend on a variable's value, so that a newer checkpoint drops in
+    #[arg(long)]
+    keep_variables: bool,
+    /// Fail unless a rule fired at least N times; may repeat
+    #[arg(long, value_name = "RULE=N", value_parser = parse_requirement)]
+    require: Vec<(String, usize)>,
+    /// Stop after N rewrites
+    #[arg(long, value_name = "N")]
+    max_rewrites: Option<usize>,
+    /// Write the graph into this folder after each phase
+    #[arg(long, value_name = "FOLDER")]
+    dump: Option<PathBuf>,
+}
+
+impl RewriteArgs {
+    pub fn options(&self, model: &Model, selection: &ModelArgs) -> Result<OptimizeOptions> {
+        let Self {
+            target,
+            passes,
+            disable,
+            keep,
+            rules,
+            input_shapes,
+            set,
+            keep_variables,
+            require,
+            max_rewrites,
+            dump,
+        } = self.clone();
+        let limits = selection.limits();
+        let read = |(name, text): (String, String)| match pinned_value(model, &name, &text, &limits) {
+            Ok(value) => Ok((name, value)),
+            Err(error) => Err(error.context(format_args!("--set {name}"))),
+        };
+        Ok(OptimizeOptions {
+            set: set.into_iter().map(read).collect::<Result<_>>()?,
+            selection: selection.selection(),
+            allowed_folders: selection.allowed_folders.clone(),
+            target,
+            passes,
+            disable,
+            keep,
+            rules,
+            input_shapes,
+            keep_variables,
+            require,
+            max_rewrites,
+            dump,
+            limits,
+            ..OptimizeOptions::default()
+        })
+    }
+}
+
+/// Plans a model after these rewrites, or as it is written.
+pub fn plan(
+    model: &Model,
+    rewrites: Option<&OptimizeOptions>,
+    options: &SessionOptions,
+    console: &Console,
+) -> Result<Session> {
+    match rewrites {
+        Some(rewrites) => console.progress("Optimizing", || Session::optimized(model, rewrites, options)),
+        None => console.progress("Planning", || Session::unoptimized(model, options)),
+    }
+}
+
+fn pinned_value(model: &Model, name: &str, text: &str, limits: &Limits) -> Result<Tensor> {
+    if text.ends_with(".npy") {
+        let mut arrays = format::read_feeds(text, &[Endpoint::named(name)], limits)?.into_iter().flatten();
+        return arrays.next().map(|array| array.1).ok_or_else(|| crate::Error::invalid("the file holds no array"));
+    }
+    let keyed = model.signatures.values().flat_map(|signature| &signature.inputs).find(|input| input.key == name);
+    let mut fact = keyed.map_or(Fact::UNKNOWN, |input| input.declared.clone());
+    if let Ok(port) = model.graph.tensor(keyed.map_or(name, |input| &input.tensor)) {
+        fact.dtype = fact.dtype.or(model.graph[port.node].attr("dtype").ok()).or(model.graph.fact(port).dtype);
+    }
+    JsonRequest::literal(text, &fact, limits)
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "expected a name, then = and a value".into())
+}
+
+fn parse_shape(text: &str) -> Result<(String, Sizes), String> {
+    let (name, sizes) = parse_pair(text)?;
+    let size = |size: &str| match size.trim() {
+        "?" | "_" | "-1" | "None" => Ok(None),
+        digits => digits.parse().map(Some).map_err(|_| format!("`{digits}` is neither a size nor ?")),
+    };
+    Ok((name, sizes.trim_matches(['[', ']', '(', ')']).split_terminator(',').map(size).collect::<Result<_, _>>()?))
+}
+
+fn parse_requirement(text: &str) -> Result<(String, usize), String> {
+    let Some((rule, count)) = text.split_once('=') else { return Ok((text.into(), 1)) };
+    Ok((rule.into(), count.parse().map_err(|_| format!("`{count}` is not a count"))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shapes_may_be_open_empty_or_pasted_from_python() {
+        assert_eq!(parse_shape("x=?,3"), Ok(("x".into(), vec![None, Some(3)])));
+        assert_eq!(parse_shape("x=(None, 3,)"), parse_shape("x=-1,3"));
+        assert_eq!(parse_shape("x="), Ok(("x".into(), Vec::new())));
+        assert!(["x", "=1", "x=1,,2", "x=1x2"].iter().all(|text| parse_shape(text).is_err()));
+    }
+}
