@@ -125,9 +125,7 @@ fn prepare_batched(setup: &Setup) -> Result<Box<dyn Kernel>> {
         ensure!(fits, "the input {shape:?} does not have {batch_axes} batch axes and {} others", rank - 1);
         let (batch, image) = shape.split_at(batch_axes);
         let flat: Shape = std::iter::once(batch.iter().product()).chain(image.iter().copied()).collect();
-        let (mut there, mut back): (Shape, Shape) = ((0..rank).collect(), (0..rank).collect());
-        layout.to_last(&mut there);
-        layout.restore(&mut back);
+        let [there, back] = layout.orders(rank);
         let input = working_input(call, 0, Layout::ChannelsLast)?.reshaped(&flat)?;
         let input = super::eager::transposed(call, input, &there)?;
         let weights = working_input(call, 1, Layout::ChannelsLast)?;

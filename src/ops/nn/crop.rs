@@ -1,8 +1,8 @@
 //! CropAndResize, with which two-stage detectors look at each proposed box.
 
-use super::eager::converted;
 use super::window::{Layout::ChannelsLast, dims_of_rank};
 use crate::error::{Result, ensure};
+use crate::ops::math::cast;
 use crate::ops::{Fact, Kernel, Setup, Site, Table, kernel};
 use crate::tensor::DType;
 
@@ -51,7 +51,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let is_in_batch = |&owner: &i32| usize::try_from(owner).is_ok_and(|owner| owner < batch);
         ensure!(owners.iter().all(is_in_batch), "a box belongs to none of the {batch} images");
 
-        let images = converted(call, images.clone(), DType::F32)?;
+        let images = cast(call, images, DType::F32)?;
         let mut result = call.pool.alloc(DType::F32, &[owners.len(), size[0], size[1], channels])?;
         let (values, threads) = (images.values::<f32>()?, call.threads.for_work(result.len() * 8));
         threads.for_chunks(result.values_mut()?, size[1] * channels, |row, target: &mut [f32]| {

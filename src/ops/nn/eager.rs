@@ -2,8 +2,9 @@
 
 use super::window::Layout;
 use crate::error::{Error, Result, bail};
+use crate::ops::math::cast_owned;
 use crate::ops::{
-    Attrs, Builder, Call, Dim, Environment, Fact, Inputs, Kernel, NodeId, Port, Setup, Site, Value, attrs, find, kernel,
+    Attrs, Builder, Call, Dim, Environment, Fact, Inputs, Kernel, NodeId, Port, Setup, Site, Value, array, find, kernel,
 };
 use crate::tensor::{DType, Tensor};
 
@@ -72,13 +73,6 @@ pub fn by_expansion(setup: &Setup) -> Result<Box<dyn Kernel>> {
     })
 }
 
-pub fn converted(call: &mut Call, tensor: Tensor, dtype: DType) -> Result<Tensor> {
-    if tensor.dtype() == dtype {
-        return Ok(tensor);
-    }
-    evaluate(call, [tensor], |inputs, builder| builder.op_with("Cast", inputs, attrs! { DstT: dtype }))
-}
-
 pub fn transpose(builder: &mut dyn Builder, value: Port, order: &[usize]) -> Result<Port> {
     if order.is_sorted() {
         return Ok(value);
@@ -91,7 +85,9 @@ pub fn transposed(call: &mut Call, tensor: Tensor, order: &[usize]) -> Result<Te
     if order.is_sorted() {
         return Ok(tensor);
     }
-    evaluate(call, [tensor], |inputs, builder| transpose(builder, inputs[0], order))
+    let result = array::transpose(call, &tensor, order);
+    call.pool.recycle(tensor);
+    result
 }
 
 /// The type that arithmetic on `dtype` is done in. Integers wrap around alike at every width.
@@ -106,17 +102,14 @@ pub fn working_type(dtype: DType) -> DType {
 /// An input in its working type, with the channels last.
 pub fn working_input(call: &mut Call, index: usize, layout: Layout) -> Result<Tensor> {
     let input = call.input(index)?;
-    let mut order: crate::tensor::Shape = (0..input.rank()).collect();
-    layout.to_last(&mut order);
-    let moved = transposed(call, input.clone(), &order)?;
-    converted(call, moved, working_type(input.dtype()))
+    let moved = transposed(call, input.clone(), &layout.orders(input.rank())[0])?;
+    cast_owned(call, moved, working_type(input.dtype()))
 }
 
 /// Gives a channels-last result as the next output, in the op's own type and layout.
 pub fn output_as(call: &mut Call, result: Tensor, dtype: DType, layout: Layout) -> Result<()> {
-    let mut order: crate::tensor::Shape = (0..result.rank()).collect();
-    layout.restore(&mut order);
-    let result = converted(call, result, dtype)?;
+    let [_, order] = layout.orders(result.rank());
+    let result = cast_owned(call, result, dtype)?;
     let result = transposed(call, result, &order)?;
     call.output(result)
 }

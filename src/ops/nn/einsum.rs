@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::eager::{converted, output_as, transposed, working_input};
+use super::eager::{output_as, transposed, working_input};
 use super::epilogue::Epilogue;
 use super::matmul::{Dense, multiply_batches};
-use super::plain::Number;
 use super::window::Layout::ChannelsLast;
 use crate::error::{Error, Result, bail, ensure};
+use crate::ops::math::Number;
+use crate::ops::math::{cast, cast_owned};
 use crate::ops::{Call, Dim, Fact, Kernel, Setup, Site, Table, kernel};
 use crate::tensor::{DType, Shape, Tensor, dispatch};
 
@@ -171,7 +172,7 @@ impl Operand {
                 .map(|axis| shape[axis + 1..].iter().product::<usize>())
                 .sum()
         };
-        let wide = converted(call, self.tensor.clone(), if dtype == DType::F32 { DType::F64 } else { dtype })?;
+        let wide = cast(call, &self.tensor, if dtype == DType::F32 { DType::F64 } else { dtype })?;
         let mut result = call.pool.zeros(wide.dtype(), &shape)?;
         let each_loop = |&label: &Label| {
             [self.size(label), stride(&self.labels, wide.shape(), label), stride(wanted, &shape, label)]
@@ -183,14 +184,14 @@ impl Operand {
                 Ok(())
             })?;
         }
-        converted(call, result, dtype)
+        cast_owned(call, result, dtype)
     }
 }
 
 /// Adds `source` into `target` over nested loops of `[count, source stride, target stride]`.
 fn accumulate<T: Number>(loops: &[[usize; 3]], source: &[T], target: &mut [T]) {
     match loops.split_first() {
-        None => target[0] = target[0].plus_product(source[0], T::ONE),
+        None => target[0] = target[0].plus(source[0]),
         Some((&[count, from, to], inner)) => {
             (0..count).for_each(|index| accumulate(inner, &source[index * from..], &mut target[index * to..]));
         }

@@ -53,7 +53,6 @@ pub fn parse_activation(name: &str, parameters: &mut impl Iterator<Item = f32>) 
     };
     Ok(match name {
         "LeakyRelu" => Activation::LeakyRelu(next()?),
-        "HardSigmoid" => Activation::HardSigmoid { slope: next()? },
         "Clip" => {
             let (min, max) = (next()?, next()?);
             ensure!(min <= max, "Clip has the bounds {min} and {max}, which are out of order");
@@ -70,7 +69,6 @@ pub fn parse_activation(name: &str, parameters: &mut impl Iterator<Item = f32>) 
 pub(super) fn describe_activation(activation: Activation) -> (&'static str, Vec<f32>) {
     match activation {
         Activation::LeakyRelu(slope) => ("LeakyRelu", vec![slope]),
-        Activation::HardSigmoid { slope } => ("HardSigmoid", vec![slope]),
         Activation::Clip { min, max } => ("Clip", vec![min, max]),
         _ => (PLAIN_ACTIVATIONS.iter().find(|known| known.1 == activation).map_or("", |known| known.0), Vec::new()),
     }

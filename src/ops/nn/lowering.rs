@@ -195,21 +195,15 @@ impl Epilogue {
 
 /// Spelled as TensorFlow's Python API spells them, which is what its own fusions look for.
 pub fn expand_activation(activation: Activation, x: Port, b: &mut dyn Builder) -> Result<Port> {
-    let clip = |b: &mut dyn Builder, value, min, max| {
-        let capped = with_number(b, "Minimum", value, max)?;
-        with_number(b, "Maximum", capped, min)
-    };
     let half_times_one_plus = |b: &mut dyn Builder, value| {
         let (half, sum) = (with_number(b, "Mul", x, 0.5)?, with_number(b, "AddV2", value, 1.0)?);
         b.op("Mul", &[half, sum])
     };
     match activation {
         Activation::LeakyRelu(slope) => b.op_with("LeakyRelu", &[x], attrs! { alpha: slope }),
-        Activation::Clip { min, max } => clip(b, x, min, max),
-        Activation::HardSigmoid { slope } => {
-            let scaled = with_number(b, "Mul", x, slope)?;
-            let shifted = with_number(b, "AddV2", scaled, 0.5)?;
-            clip(b, shifted, 0.0, 1.0)
+        Activation::Clip { min, max } => {
+            let capped = with_number(b, "Minimum", x, max)?;
+            with_number(b, "Maximum", capped, min)
         }
         Activation::Swish => {
             let gate = b.op("Sigmoid", &[x])?;

@@ -1,11 +1,12 @@
 //! Matrix products, single and batched.
 
-use super::eager::{converted, output_as, working_input, working_type};
+use super::eager::{output_as, working_input, working_type};
 use super::epilogue::Epilogue;
 use super::plain;
 use super::window::Layout::ChannelsLast;
 use crate::error::{Result, ensure};
 use crate::kernels::gemm::{self, Matrix, PackedMatrix};
+use crate::ops::math::cast;
 use crate::ops::{Call, Fact, Inputs, Kernel, Setup, Site, Table, broadcast_dims, kernel};
 use crate::tensor::{DType, Shape, Tensor, dispatch};
 
@@ -74,8 +75,7 @@ fn prepare_batched(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let [a, b] = call.first()?;
         let same_batch = a.rank() == b.rank() && a.shape().iter().zip(b.shape()).rev().skip(2).all(|(a, b)| a == b);
         ensure!(broadcasts || same_batch, "the batch sizes of {:?} and {:?} differ", a.shape(), b.shape());
-        let (a, b) =
-            (converted(call, a.clone(), working_type(dtype))?, converted(call, b.clone(), working_type(dtype))?);
+        let (a, b) = (cast(call, a, working_type(dtype))?, cast(call, b, working_type(dtype))?);
         let product = if a.dtype() == DType::F32 && b.rank() == 2 && !dense.transposed[0] {
             dense.run(call, [&a, &b], call.inputs.range(0..0))?
         } else {

@@ -1,11 +1,12 @@
 //! Batch normalization, local response normalization and softmax.
 
-use super::eager::{converted, output_as, working_input};
+use super::eager::{output_as, working_input};
 use super::window::Layout::{self, ChannelsLast};
 use crate::error::{Result, ensure};
 use crate::kernels::epilogue::{self, Step};
 use crate::kernels::math;
 use crate::kernels::memory::with_scratch;
+use crate::ops::math::cast_owned;
 use crate::ops::{Call, Fact, Kernel, Setup, Site, Table, kernel, same_shape};
 use crate::tensor::{DType, Tensor};
 
@@ -193,7 +194,7 @@ fn prepare_softmax(setup: &Setup) -> Result<Box<dyn Kernel>> {
         } else {
             map_rows(call, input, width, &|rows| normalize(rows, width))?
         };
-        let result = converted(call, result, dtype)?;
+        let result = cast_owned(call, result, dtype)?;
         call.output(result)
     })
 }

@@ -2,30 +2,7 @@
 
 use crate::kernels::conv::Filter;
 use crate::kernels::window::{Axis, Geometry};
-use crate::tensor::Element;
-
-pub trait Number: Element {
-    const LOWEST: Self;
-    const ONE: Self;
-    /// `self + a * b`
-    fn plus_product(self, a: Self, b: Self) -> Self;
-}
-
-impl Number for f64 {
-    const ONE: Self = 1.0;
-    const LOWEST: Self = Self::MIN;
-    fn plus_product(self, a: Self, b: Self) -> Self {
-        self + a * b
-    }
-}
-
-impl Number for i64 {
-    const ONE: Self = 1;
-    const LOWEST: Self = Self::MIN;
-    fn plus_product(self, a: Self, b: Self) -> Self {
-        self.wrapping_add(a.wrapping_mul(b))
-    }
-}
+use crate::ops::math::Number;
 
 /// The taps of the window at `position` that lie inside the input, each with its input position.
 pub fn taps(axis: &Axis, position: usize) -> impl ExactSizeIterator<Item = (usize, usize)> + use<> {
@@ -72,7 +49,7 @@ pub fn convolve<T: Number>(filter: &Filter, geometry: &Geometry, unknown: Unknow
                     Unknown::Input => (input, weight, output),
                     Unknown::Weights => (weight, input, output),
                 };
-                result[target] = result[target].plus_product(known[0][a], known[1][b]);
+                result[target] = result[target].plus(known[0][a].times(known[1][b]));
             }
         }
     });
@@ -111,7 +88,7 @@ pub fn multiply<T: Number>(sizes: [usize; 3], transposed: [bool; 2], [a, b]: [&[
             let factor = a[if transposed[0] { k * rows + row } else { row * inner + k }];
             let (first, step) = if transposed[1] { (k, inner) } else { (k * columns, 1) };
             for (sum, &other) in sums.iter_mut().zip(b[first..].iter().step_by(step)) {
-                *sum = sum.plus_product(factor, other);
+                *sum = sum.plus(factor.times(other));
             }
         }
     }

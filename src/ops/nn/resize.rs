@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::eager::converted;
 use super::window::{Layout, dims_of_rank};
 use crate::error::{Result, ensure};
 use crate::kernels::memory::with_scratch;
+use crate::ops::math::cast;
 use crate::ops::{Call, Fact, Kernel, Setup, Site, Table, kernel};
 use crate::tensor::{DType, Tensor};
 
@@ -108,7 +108,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let scales =
             [(height, size[0]), (width, size[1])].map(|(from, to)| Scale::new(from, to, align_corners, half_pixel));
         let is_nearest = name == "ResizeNearestNeighbor";
-        let images = converted(call, images.clone(), if is_nearest { images.dtype() } else { DType::F32 })?;
+        let images = cast(call, images, if is_nearest { images.dtype() } else { DType::F32 })?;
         if size[..] == [height, width] && (is_nearest || name == "ResizeBilinear") {
             return call.output(images);
         }

@@ -77,9 +77,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
 
 fn expand(site: &Site, inputs: &[Port], builder: &mut dyn Builder) -> Result<Vec<Port>> {
     let ((has_batch_norm, epilogue), layout) = (read_stages(site)?, Layout::of(site)?);
-    let (mut there, mut back) = ([0, 1, 2, 3], [0, 1, 2, 3]);
-    layout.to_last(&mut there);
-    layout.restore(&mut back);
+    let [there, back] = layout.orders(4);
     let mut value = if site.def.name == "_FusedMatMul" {
         let [a, b] = transposes(site)?;
         builder.op_with("MatMul", &inputs[..2], attrs! { transpose_a: a, transpose_b: b })?

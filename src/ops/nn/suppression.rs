@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use super::eager::converted;
 use crate::error::{Result, bail, ensure};
+use crate::ops::math::{cast, cast_owned};
 use crate::ops::{Call, Dim, Fact, Kernel, Setup, Site, Table, kernel};
 use crate::tensor::{DType, Tensor};
 
@@ -126,7 +126,7 @@ fn count(call: &Call, index: usize) -> Result<usize> {
 fn threshold(call: &mut Call, index: usize, default: f32) -> Result<f32> {
     let Ok(input) = call.input(index) else { return Ok(default) };
     input.dims::<0>("a threshold")?;
-    converted(call, input.clone(), DType::F32)?.item()
+    cast(call, input, DType::F32)?.item()
 }
 
 /// Reads the thresholds, which start at the input `first`.
@@ -146,8 +146,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let fits = scores.rank() == 1 && boxes.shape() == [scores.len(), 4];
         ensure!(fits, "the boxes {:?} and their scores {:?} are not [n, 4] and [n]", boxes.shape(), scores.shape());
         let dtype = scores.dtype();
-        let (boxes, scores) =
-            (converted(call, boxes.clone(), DType::F32)?, converted(call, scores.clone(), DType::F32)?);
+        let (boxes, scores) = (cast(call, boxes, DType::F32)?, cast(call, scores, DType::F32)?);
         let boxes = boxes.values::<f32>()?;
         let chosen = selection.choose(scores.values()?.iter().copied(), |index| &boxes[index * 4..]);
         let shape = [if pads { selection.most } else { chosen.len() }];
@@ -157,7 +156,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         }
         call.output(indices)?;
         if outputs == 3 {
-            let scores = converted(call, scores, dtype)?;
+            let scores = cast_owned(call, scores, dtype)?;
             call.output(scores)?;
         }
         if outputs > 1 { call.output(Tensor::scalar(chosen.len() as i32)) } else { Ok(()) }

@@ -45,7 +45,7 @@ fn convolutions_pad_after_the_image_first() {
 }
 
 #[test]
-fn channels_first_and_integers_are_converted() {
+fn channels_first_and_integers_are_cast_owned() {
     let inputs = [Tensor::new(&[1, 2, 1, 2], &[1, 2, 3, 4]).unwrap(), Tensor::new(&[1, 1, 2, 1], &[10, 1]).unwrap()];
     let attrs = attrs! { strides: [1, 1, 1, 1], padding: "VALID", data_format: "NCHW" };
     assert_eq!(run("Conv2D", attrs, &inputs).unwrap(), [Tensor::new(&[1, 1, 1, 2], &[13, 24]).unwrap()]);
@@ -153,7 +153,6 @@ fn random_stages(rng: &mut Rng, shape: &[usize], inputs: &mut Vec<Tensor>) -> Ve
         Tanh,
         Swish,
         HardSwish,
-        HardSigmoid { slope: 0.2 },
         Gelu,
         GeluTanh,
         Softplus,

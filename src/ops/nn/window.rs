@@ -36,6 +36,14 @@ impl Layout {
         }
     }
 
+    /// The permutations that take a tensor of `rank` to channels last, and back.
+    pub fn orders(self, rank: usize) -> [Shape; 2] {
+        let (mut there, mut back): (Shape, Shape) = ((0..rank).collect(), (0..rank).collect());
+        self.to_last(&mut there);
+        self.restore(&mut back);
+        [there, back]
+    }
+
     /// Undoes [`Self::to_last`].
     pub fn restore<T>(self, items: &mut [T]) {
         if self == Self::ChannelsFirst && items.len() > 1 {
@@ -99,7 +107,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn undilated(strides: Spatial, padding: Padding) -> Self {
+    pub fn undilated(strides: Spatial, padding: Padding) -> Self {
         Self { dilations: Spatial::from_elem(1, strides.len()), strides, padding }
     }
 

@@ -1,5 +1,73 @@
-//! Convolution and dense chains.
+//! Convolutions and dense layers: their layout, what folds into their weights, and the chains that they head.
 
-use super::Family;
+mod chain;
+mod fuse;
+mod operands;
+mod transposes;
+mod weights;
 
-pub const FAMILY: Family = Family { rule_files: &[], passes: &[] };
+use super::{Action, Family, Pass};
+use crate::graph::NodeId;
+use crate::ops::{Fact, Site, Target};
+use crate::rewrite::{Phase, Rewriter};
+
+const SPLIT: &str = "split_stock_fusion";
+
+pub const FAMILY: Family = Family {
+    rule_files: &[
+        ("layout.rules", include_str!("../../../passes/layout.rules")),
+        ("conv.rules", include_str!("../../../passes/conv.rules")),
+    ],
+    passes: &[
+        Pass {
+            name: SPLIT,
+            summary: "Spells out TensorFlow's own fused ops, so that their parts join longer chains",
+            stage: (Phase::Layout, 1),
+            targets: &[Target::Graphfuse],
+            action: Action::Visit(
+                &["_FusedConv2D", "_FusedDepthwiseConv2dNative", "_FusedMatMul"],
+                |rewriter, _, id| {
+                    split_stock_fusion(rewriter, id);
+                },
+            ),
+        },
+        Pass {
+            name: transposes::NAME,
+            summary: "Moves a transpose to channels first past the ops that do not mind the layout",
+            stage: (Phase::Layout, 1),
+            targets: Target::ALL,
+            action: Action::Visit(&[], |rewriter, _, id| {
+                transposes::sink(rewriter, id);
+            }),
+        },
+        Pass {
+            name: weights::NAME,
+            summary: "Folds a batch norm, or any constant scale and shift, into the weights and the bias before it",
+            stage: (Phase::Weights, 1),
+            targets: Target::ALL,
+            action: Action::Visit(weights::OPS, |rewriter, _, id| {
+                weights::fold(rewriter, id);
+            }),
+        },
+        Pass {
+            name: fuse::NAME,
+            summary: "Makes one node of a layer with its padding, bias, scale, residual, activation and pooling",
+            stage: (Phase::Chains, 2),
+            targets: &[Target::Graphfuse],
+            action: Action::Visit(fuse::OPS, |rewriter, _, id| {
+                fuse::fuse(rewriter, id);
+            }),
+        },
+    ],
+};
+
+fn split_stock_fusion(rewriter: &mut Rewriter, id: NodeId) -> Option<()> {
+    let node = operands::producer(rewriter, id.port(0))?;
+    let (def, attrs, inputs) = (node.def()?, node.attrs.clone(), node.inputs().to_vec());
+    let facts: Vec<Fact> = inputs.iter().map(|&input| rewriter.fact(input).clone()).collect();
+    let mut patch = rewriter.patch(SPLIT, id);
+    let site = Site { def, attrs: &attrs, inputs: &facts.iter().collect::<Vec<_>>() };
+    let outputs = def.expand?(&site, &inputs, &mut patch).ok()?;
+    patch.replace(id.port(0), outputs[0]);
+    patch.commit().ok()
+}
