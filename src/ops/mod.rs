@@ -37,6 +37,10 @@ pub use site::{Site, resolve_axis, same_shape, same_values, scalars};
 pub use table::{Table, all, declare, find};
 pub use value::{Object, Resources, Value, Variable, resource_name};
 
+/// Set on a node of [`WEIGHTED_OPS`] whose second input is a constant, so that a kernel inside TensorFlow packs it once.
+pub const CONSTANT_WEIGHTS: &str = "_constant_weights";
+pub const WEIGHTED_OPS: [&str; 3] = ["GraphfuseConv", "GraphfuseDense", "KPFusedBatchMatMulAddSigmoid"];
+
 const FAMILIES: &[fn(&mut Table)] = &[
     array::register,
     basic::register,

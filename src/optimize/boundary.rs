@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 use crate::error::{Result, bail};
 use crate::graph::{Graph, Node, NodeId, Port};
 use crate::model::{Endpoint, Interface};
-use crate::ops::{Attrs, Effect, attrs};
+use crate::ops::{Attrs, CONSTANT_WEIGHTS, Effect, WEIGHTED_OPS, attrs};
 use crate::tensor::{DType, Tensor};
 
 /// All the ways in which callers use a graph.
@@ -188,6 +188,7 @@ fn copy(graph: &mut Graph, name: &str, ports: &[(usize, Port)]) -> Result<NodeId
 pub(super) fn tidy(graph: &mut Graph, roots: &[NodeId]) -> Result<()> {
     for id in graph.ids() {
         graph.sort_controls(id);
+        mark_constant_weights(graph, id);
         let node = &mut graph[id];
         // TensorFlow refuses stale shapes, and only nodes that it cannot see through need them.
         let (def, keeps_shapes) = (node.def(), node.effect() != Effect::Pure);
@@ -203,6 +204,17 @@ pub(super) fn tidy(graph: &mut Graph, roots: &[NodeId]) -> Result<()> {
     let order = graph.order_from(roots.iter().copied(), |_| true)?;
     graph.renumber(&order);
     Ok(())
+}
+
+fn mark_constant_weights(graph: &mut Graph, id: NodeId) {
+    if WEIGHTED_OPS.contains(&graph[id].op()) {
+        let weights = graph[id].inputs().get(1).map(|input| &graph[input.node]);
+        let is_constant = weights.is_some_and(|weights| weights.op() == "Const" && !weights.pinned);
+        graph[id].attrs.remove(CONSTANT_WEIGHTS);
+        if is_constant {
+            graph[id].attrs.set(CONSTANT_WEIGHTS, true);
+        }
+    }
 }
 
 /// A hash of the ops and the edges, with the nodes in the given order.

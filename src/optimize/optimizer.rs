@@ -91,7 +91,7 @@ impl<'a> Optimizer<'a> {
         Ok(())
     }
 
-    fn pin_kept_nodes(&mut self, graph: &mut Graph) {
+    pub(super) fn pin_kept_nodes(&mut self, graph: &mut Graph) {
         for (pattern, has_matched) in &mut self.keep {
             for id in graph.ids() {
                 let is_kept = pattern.is_match(graph[id].name());
