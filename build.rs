@@ -31,7 +31,6 @@ const TYPED: &[&str] = &[
     "TensorInfo",
     "TensorShapeProto",
     "TensorSliceProto",
-    "VariableDef",
     "VersionDef",
 ];
 

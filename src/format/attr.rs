@@ -85,9 +85,7 @@ impl<'a> AttrReader<'a> {
         // The reference, the map's entry and its value.
         const LEVELS: usize = 3;
         self.depth += LEVELS;
-        if self.depth > wire::MAX_NESTING {
-            return Err(wire::too_deep());
-        }
+        wire::check_nesting(self.depth, self.limits.max_nesting)?;
         let (mut name, mut attrs) = ("", Vec::new());
         for field in wire::fields(message) {
             match field? {

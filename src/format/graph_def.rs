@@ -127,6 +127,9 @@ pub(super) fn decode(message: &Bytes, declared_ops: Declarations, limits: &Limit
 
 pub(super) fn encoded(model: &Model, style: Style) -> Result<Writer> {
     let mut output = Writer::default();
+    if let Some(node) = super::frozen_signature::node(model) {
+        output.message(NODE, |output| node::encode(output, &model.graph, &node, style, |_, _| Ok(())))?;
+    }
     encode(&mut output, model, style)?;
     Ok(output)
 }

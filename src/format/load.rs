@@ -34,6 +34,43 @@ pub struct LoadOptions {
     pub limits: Limits,
 }
 
+impl Model {
+    /// Reads a GraphDef, a MetaGraphDef, a SavedModel, or the highest version in a folder of SavedModels.
+    ///
+    /// Binary and text are told apart by their content. Weights are mapped, and checked when they are first used.
+    ///
+    /// ```
+    /// let model = graphfuse::Model::load("testdata/saved_models/ranker_v2")?;
+    /// # Ok::<(), graphfuse::Error>(())
+    /// ```
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        load(path.as_ref(), &LoadOptions::default())
+    }
+
+    /// Like [`Self::load`], with options.
+    ///
+    /// ```
+    /// let mut options = graphfuse::LoadOptions::default();
+    /// options.tags = vec!["serve".into()];
+    /// let model = graphfuse::Model::load_with("testdata/saved_models/ranker_v2", &options)?;
+    /// # Ok::<(), graphfuse::Error>(())
+    /// ```
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        load(path.as_ref(), options)
+    }
+
+    /// Reads a model that needs no further files, such as a frozen GraphDef, from binary or text in memory.
+    ///
+    /// ```
+    /// let text = r#"node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }"#;
+    /// let model = graphfuse::Model::from_bytes(text)?;
+    /// # Ok::<(), graphfuse::Error>(())
+    /// ```
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        graph_def::from_bytes(bytes.into())
+    }
+}
+
 /// Reads a GraphDef, a MetaGraphDef, a SavedModel, or the highest version in a folder of SavedModels.
 pub fn load(path: &Path, options: &LoadOptions) -> Result<Model> {
     let model = match saved_model::locate(path)? {
@@ -56,7 +93,7 @@ fn load_file(path: &Path, options: &LoadOptions) -> Result<Model> {
 }
 
 pub(super) fn from_memory(file: Bytes, options: &LoadOptions) -> Result<Model> {
-    let sniffed = sniff(file.clone())?;
+    let sniffed = sniff(file, &options.limits)?;
     let mut model = match sniffed.container {
         Container::GraphDef => graph_def::decode(&sniffed.bytes, Default::default(), &options.limits)?,
         Container::MetaGraphDef => meta_graph::decode(&sniffed.bytes, &options.limits)?,
@@ -65,6 +102,6 @@ pub(super) fn from_memory(file: Bytes, options: &LoadOptions) -> Result<Model> {
     if model.initializers.is_empty() && model.graph.find(INIT_ALL_TABLES).is_some() {
         model.initializers.push(INIT_ALL_TABLES.into());
     }
-    model.envelope.sources.push(file);
+    super::frozen_signature::extract(&mut model);
     Ok(model)
 }

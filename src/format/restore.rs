@@ -7,10 +7,10 @@ use smol_str::SmolStr;
 
 use super::checkpoint;
 use crate::error::{Result, ensure};
-use crate::graph::{Graph, Node, NodeId, Port};
+use crate::graph::{Graph, Node, NodeId, Port, split_tensor_name};
 use crate::limits::Limits;
 use crate::model::{Checkpoint, Function, Model, RestoredTable};
-use crate::ops::{FunctionRef, resource_name};
+use crate::ops::{Effect, FunctionRef, resource_name};
 use crate::tensor::{Constant, DType};
 
 /// Bounds the nodes that are followed, since functions that each call the next twice multiply them.
@@ -28,10 +28,19 @@ pub struct Read {
 /// What the restore graph stores through one handle of the main graph.
 #[derive(Clone, Debug)]
 pub struct Restored {
-    pub handle: NodeId,
+    /// The name of the node that gives the handle.
+    pub handle: SmolStr,
     pub op: SmolStr,
     /// A variable's value, or a table's keys and values.
     pub reads: Vec<Read>,
+}
+
+/// What a model's restore op does.
+#[derive(Clone, Debug, Default)]
+pub struct Restoring {
+    pub stores: Vec<Restored>,
+    /// Whether it also does something that could not be followed, such as filling a custom op's resource.
+    pub does_more: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -42,22 +51,21 @@ enum Traced {
     Unknown,
 }
 
-/// Everything that the model's restore op stores and that can be followed.
-pub fn trace(model: &Model, limits: &Limits) -> Result<Vec<Restored>> {
-    let restore_op = model.envelope.meta.as_ref().map(|meta| meta.restore_op()).transpose()?.flatten();
-    let mut tracer = Tracer { model, limits, steps: 0, restored: Vec::new() };
-    if let Some(root) = restore_op.and_then(|name| model.graph.find(&name)) {
+pub fn trace(model: &Model, limits: &Limits) -> Result<Restoring> {
+    let restore_op = model.envelope.meta.as_ref().map(|meta| meta.saver()).transpose()?.flatten().map(|saver| saver.restore_op);
+    let mut tracer = Tracer { model, limits, steps: 0, restoring: Restoring::default() };
+    if let Some(root) = restore_op.and_then(|name| model.graph.find(split_tensor_name(&name).0)) {
         tracer.walk(&model.graph, vec![root], &[], 0)?;
     }
-    Ok(tracer.restored)
+    Ok(tracer.restoring)
 }
 
 /// Gives the model its checkpoint, and its variables and tables their values.
 pub(super) fn attach(model: &mut Model, checkpoint: Checkpoint, limits: &Limits) -> Result<()> {
-    for restored in trace(model, limits)? {
-        let node = &model.graph[restored.handle];
+    for restored in trace(model, limits)?.stores {
+        let node = &model.graph[model.graph.require(&restored.handle)?];
         let values = restored.reads.iter().map(|read| checkpoint::constant(&checkpoint, read, limits));
-        let values = values.collect::<Result<Vec<_>>>().map_err(|error| node.blame(error.in_file(&checkpoint.index_path)))?;
+        let values = values.collect::<Result<Vec<_>>>().map_err(|error| node.blame(error.in_file(&checkpoint.index_file.0)))?;
         match &values[..] {
             [value] => drop(model.variables.insert(resource_name(&node.attrs, node.name()), value.clone())),
             [keys, values] => {
@@ -67,8 +75,6 @@ pub(super) fn attach(model: &mut Model, checkpoint: Checkpoint, limits: &Limits)
             _ => {}
         }
     }
-    // The index holds the checksum of every weight, so it stands for them.
-    model.envelope.sources.extend(checkpoint.index.values().cloned());
     model.envelope.checkpoint = Some(checkpoint);
     Ok(())
 }
@@ -77,7 +83,7 @@ struct Tracer<'a> {
     model: &'a Model,
     limits: &'a Limits,
     steps: usize,
-    restored: Vec<Restored>,
+    restoring: Restoring,
 }
 
 impl<'a> Tracer<'a> {
@@ -104,8 +110,11 @@ impl<'a> Tracer<'a> {
                         let roots = [function.results(), function.effects()].concat();
                         self.walk(function.body(), roots, &inputs, depth + 1)?
                     }
-                    None if depth == 0 && (inputs.is_empty() || node.op().contains("HashTable")) => vec![Traced::Handle(id)],
-                    None => Vec::new(),
+                    None if depth == 0 && node.effect() == Effect::Handle => vec![Traced::Handle(id)],
+                    None => {
+                        self.restoring.does_more |= matches!(node.effect(), Effect::Writes | Effect::Calls);
+                        Vec::new()
+                    }
                 },
             };
         }
@@ -126,7 +135,10 @@ impl<'a> Tracer<'a> {
         if let [Traced::Handle(handle), stored @ ..] = inputs
             && let Some(reads) = stored.iter().map(read).collect()
         {
-            self.restored.push(Restored { handle: *handle, op: node.op().into(), reads });
+            let handle = self.model.graph[*handle].name().clone();
+            self.restoring.stores.push(Restored { handle, op: node.op().into(), reads });
+        } else {
+            self.restoring.does_more = true;
         }
         Vec::new()
     }

@@ -16,8 +16,23 @@ pub(super) fn is_text_path(path: &Path) -> bool {
     path.extension().is_some_and(|extension| ["pbtxt", "txtpb", "textproto"].iter().any(|text| extension == *text))
 }
 
-/// Writes a SavedModel as a folder, and anything else as a GraphDef. A path that ends in `.pb` or `.pbtxt` always
-/// gets a GraphDef, in binary or text.
+impl Model {
+    /// Writes a SavedModel as a folder, and anything else as a GraphDef. The output appears whole or not at all.
+    ///
+    /// A path that ends in `.pb` or `.pbtxt` always gets a GraphDef, in binary or text. A model with variables must
+    /// have been optimized with `freeze` for that.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// let model = graphfuse::Model::load("testdata/saved_models/ranker_v2")?;
+    /// model.save(folder.path().join("copy"))?;
+    /// # Ok::<(), graphfuse::Error>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        save(self, path.as_ref())
+    }
+}
+
 pub fn save(model: &Model, path: &Path) -> Result<()> {
     let saved = match &model.envelope.export {
         Some(export) if !is_graph_def_path(path) => saved_model::save(model, export, path),

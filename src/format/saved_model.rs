@@ -10,7 +10,7 @@ use super::files::{Folder, names_in};
 use super::output::{create_file, write_folder};
 use super::sniff::{Container, checkpoint_alone, sniff};
 use super::wire::{self, Writer};
-use super::{LoadOptions, checkpoint, meta_graph, restore};
+use super::{Form, LoadOptions, checkpoint, meta_graph, restore};
 use crate::error::{Error, Result, bail, ensure};
 use crate::model::{Export, Model};
 
@@ -26,8 +26,12 @@ const FINGERPRINT: &str = "fingerprint.pb";
 
 pub(super) struct Location {
     folder: PathBuf,
-    pub file: PathBuf,
+    file: PathBuf,
     version: Option<String>,
+}
+
+pub(super) fn file_name(form: Form) -> &'static str {
+    MODEL_FILES[usize::from(form == Form::Text)]
 }
 
 fn model_file(folder: &Path) -> Option<PathBuf> {
@@ -70,13 +74,13 @@ pub(super) fn locate(path: &Path) -> Result<Option<Location>> {
 pub(super) fn load(location: Location, options: &LoadOptions) -> Result<Model> {
     let folder = Folder::new(&location.folder, options);
     let file = folder.read(&location.file)?;
-    let decoded = sniff(file.clone()).and_then(|sniffed| match sniffed.container {
+    let decoded = sniff(file.clone(), &options.limits).and_then(|sniffed| match sniffed.container {
         Container::SavedModel => decode(&sniffed.bytes, options).map(|(model, export)| (model, Some(export))),
         _ => Ok((super::load::from_memory(file.clone(), options)?, None)),
     });
     let (mut model, export) = decoded.map_err(|error| error.in_file(&location.file))?;
     let Some(mut export) = export else { return Ok(Model { path: Some(location.file), ..model }) };
-    model.envelope.sources.push(file);
+    export.file = (location.file, file);
 
     let root = std::path::absolute(&location.folder).map_err(|error| Error::io(&location.folder, &error))?;
     for (tensor, name) in model.envelope.meta.as_ref().map_or(Ok(Vec::new()), |meta| meta.assets())? {
@@ -85,14 +89,14 @@ pub(super) fn load(location: Location, options: &LoadOptions) -> Result<Model> {
     }
     let mut known: BTreeSet<PathBuf> = MODEL_FILES.iter().chain([&FINGERPRINT]).map(|name| location.folder.join(name)).collect();
     if let Some(checkpoint) = checkpoint::open(&location.folder.join(CHECKPOINT_PREFIX), &folder)? {
-        known.extend(checkpoint.shards.iter().map(|(path, _)| path).chain([&checkpoint.index_path]).cloned());
+        known.extend(checkpoint.shards.iter().map(|(path, _)| path).chain([&checkpoint.index_file.0]).cloned());
         restore::attach(&mut model, checkpoint, &options.limits)?;
     }
     export.files = other_files(&location.folder, &folder, &known)?;
     export.version = location.version;
-    model.envelope.sources.extend(export.files.values().cloned());
     model.envelope.export = Some(export);
     model.path = Some(location.folder);
+    super::record::restore_origins(&mut model);
     Ok(model)
 }
 
@@ -151,7 +155,7 @@ pub(super) fn save(model: &Model, export: &Export, path: &Path) -> Result<()> {
     message.message(META_GRAPH, |output| meta_graph::encode(output, model, meta))?;
     message.raw_shared(&export.fields_around[1]);
     super::save::check_size(&message, "keep the weights in the checkpoint with --keep-variables")?;
-    write(model, export, path, (MODEL_FILES[0], &message))
+    write(model, export, path, (file_name(Form::Binary), &message))
 }
 
 /// Writes the folder, with `message` as the file of this name.

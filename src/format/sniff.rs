@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::wire::{self, Payload};
 use super::{encoding, text};
 use crate::error::{Error, Result};
+use crate::limits::Limits;
 
 /// The outermost message of a model file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,13 +32,13 @@ pub(super) struct Sniffed {
     pub was_text: bool,
 }
 
-pub(super) fn sniff(bytes: Bytes) -> Result<Sniffed> {
+pub(super) fn sniff(bytes: Bytes, limits: &Limits) -> Result<Sniffed> {
     if let Some(refusal) = foreign_binary(&bytes) {
         return Err(Error::invalid(refusal));
     }
     if let Some(source) = encoding::as_text(&bytes)? {
         let container = text_container(&source)?;
-        return Ok(Sniffed { container, bytes: text::parse(container.message(), &source)?.into(), was_text: true });
+        return Ok(Sniffed { container, bytes: text::parse(container.message(), &source, limits.max_nesting)?.into(), was_text: true });
     }
     Ok(Sniffed { container: binary_container(&bytes)?, bytes, was_text: false })
 }

@@ -7,16 +7,18 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 
-/// How deep messages may nest. Protobuf's own parsers stop at the same depth.
-pub(super) const MAX_NESTING: usize = 100;
+/// No option raises the limit on nesting past this, since readers recurse.
+pub(super) const MOST_NESTING: usize = 400;
 
 /// The largest message that protobuf's parsers read.
 pub(super) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
-pub(super) fn too_deep() -> Error {
-    Error::invalid(format!("messages nest deeper than protobuf's limit of {MAX_NESTING} levels"))
+pub(super) fn check_nesting(depth: usize, limit: usize) -> Result<()> {
+    ensure!(depth <= MOST_NESTING, Limit: "messages nest more than {MOST_NESTING} levels deep");
+    ensure!(depth <= limit, Limit: "messages nest deeper than the limit of {limit} levels; raise --max-nesting");
+    Ok(())
 }
 
 #[cold]
@@ -204,6 +206,14 @@ pub(super) fn text(message: &[u8], number: u32) -> &str {
 pub(super) fn int(message: &[u8], number: u32) -> i64 {
     let field = fields(message).flatten().filter(|field| field.number == number).last();
     field.and_then(|field| field.int().ok()).unwrap_or_default()
+}
+
+/// A message without the fields of these numbers, and with those that `add` writes.
+pub(super) fn rebuilt(message: &Bytes, dropped: &[u32], add: impl FnOnce(&mut Writer)) -> Bytes {
+    let mut output = Writer::default();
+    output.copy_except(message, dropped);
+    add(&mut output);
+    output.into_vec().into()
 }
 
 pub(super) fn put_varint(output: &mut Vec<u8>, mut value: u64) {

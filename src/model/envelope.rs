@@ -18,8 +18,6 @@ pub struct Envelope {
     pub checkpoint: Option<Checkpoint>,
     /// Only a model that was read from a SavedModel's folder has this, and is written as one.
     pub export: Option<Export>,
-    /// The files that the model was read from, in a fixed order.
-    pub sources: Vec<Bytes>,
 }
 
 impl fmt::Debug for Envelope {
@@ -42,13 +40,15 @@ pub struct MetaGraph {
 pub struct Checkpoint {
     /// The encoded header under the empty key, and an encoded entry under each other.
     pub index: BTreeMap<Vec<u8>, Bytes>,
-    pub index_path: PathBuf,
+    pub index_file: (PathBuf, Bytes),
     pub shards: Vec<(PathBuf, Bytes)>,
 }
 
 /// The rest of a SavedModel.
 #[derive(Clone, Default)]
 pub struct Export {
+    /// The `saved_model.pb` that was read.
+    pub file: (PathBuf, Bytes),
     /// The encoded `SavedModel` fields before and after the meta graph that was loaded.
     pub fields_around: [Bytes; 2],
     /// The tags of the other meta graphs, which share the checkpoint.

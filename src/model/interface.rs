@@ -1,7 +1,10 @@
 //! Which tensors callers feed and fetch.
 
+use rustc_hash::FxHashMap;
+
 use super::Model;
 use crate::error::{Result, bail, suggest};
+use crate::graph::split_tensor_name;
 use crate::ops::{Effect, Fact};
 
 /// Chooses what to compute. The default is a SavedModel's default signature, or a graph's placeholders and sinks.
@@ -83,9 +86,13 @@ impl Model {
         }
     }
 
+    /// A placeholder that the default signature feeds goes by its key there.
     fn placeholders(&self) -> Vec<Endpoint> {
+        let keyed = self.signature(None).map_or(&[][..], |signature| &signature.inputs);
+        let keyed: FxHashMap<_, _> = keyed.iter().map(|input| (split_tensor_name(&input.tensor).0, input)).collect();
+        let endpoint = |name: &str| keyed.get(name).map_or_else(|| Endpoint::named(name), |&input| input.clone());
         let inputs = self.graph.nodes().filter(|(_, node)| node.effect() == Effect::Input);
-        inputs.map(|(_, node)| Endpoint::named(node.name())).collect()
+        inputs.map(|(_, node)| endpoint(node.name())).collect()
     }
 
     /// The tensors of the nodes that nothing depends on.

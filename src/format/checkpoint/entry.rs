@@ -32,7 +32,7 @@ impl Entry {
         let sizes: Vec<i64> = proto.shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size).collect();
         let (shape, len) = stored_shape(dtype, &sizes, limits)?;
         if !proto.slices.is_empty() {
-            return Ok(Self { name, proto, dtype, shape, data: Bytes::new(), file: checkpoint.index_path.clone() });
+            return Ok(Self { name, proto, dtype, shape, data: Bytes::new(), file: checkpoint.index_file.0.clone() });
         }
         let Some((file, shard)) = checkpoint.shards.get(proto.shard_id as usize) else {
             bail!("`{name}` lies in the data file {}, which the checkpoint does not have", proto.shard_id)

@@ -16,8 +16,7 @@ use super::files::Folder;
 use super::graph_def::check_versions;
 use super::output::create_file;
 use super::restore::Read;
-use super::wire::Writer;
-use super::{proto, sniff};
+use super::{proto, sniff, wire};
 use crate::error::{Error, Result, bail, ensure};
 use crate::limits::Limits;
 use crate::model::Checkpoint;
@@ -49,14 +48,15 @@ pub(super) fn open(prefix: &Path, folder: &Folder) -> Result<Option<Checkpoint>>
         Ok(bytes)
     };
     let open = || {
-        let index = table::read(&read(&index_path)?)?;
+        let file = read(&index_path)?;
+let index = table::read(&file)?;
         let Some(header) = index.get(&[][..]) else { bail!("the checkpoint has no header") };
         let header: proto::BundleHeaderProto = proto::decode(header)?;
         check_versions("checkpoint", &header.version.unwrap_or_default(), CONSUMER_VERSION)?;
         ensure!(header.endianness == 0, Unsupported: "the checkpoint was written on a big-endian machine");
         let paths = (0..header.num_shards).map(|shard| shard_path(prefix, shard, header.num_shards));
         let shards = paths.map(|path| read(&path).map(|bytes| (path, bytes))).collect::<Result<_>>()?;
-        Ok(Some(Checkpoint { index, index_path: index_path.clone(), shards }))
+        Ok(Some(Checkpoint { index, index_file: (index_path.clone(), file), shards }))
     };
     open().map_err(|error: Error| error.in_file(&index_path))
 }
@@ -82,9 +82,9 @@ pub fn verify(checkpoint: &Checkpoint) -> Result<()> {
     entries(checkpoint).try_for_each(|found| found?.1.verify())
 }
 
-/// Drops the tensors with these keys, and their parts.
-pub fn remove(checkpoint: &mut Checkpoint, keys: &BTreeSet<Vec<u8>>) {
-    checkpoint.index.retain(|key, _| key.is_empty() || !keys.contains(slice::name_in_key(key)));
+/// Keeps only the tensors with these keys, and their parts.
+pub fn retain(checkpoint: &mut Checkpoint, keys: &BTreeSet<&[u8]>) {
+    checkpoint.index.retain(|key, _| key.is_empty() || keys.contains(slice::name_in_key(key)));
 }
 
 /// A checkpoint that is ready to be written, with all tensors aligned in one data file.
@@ -101,10 +101,7 @@ impl Layout {
         let (mut layout, mut offset) = (Self { index: checkpoint.index.clone(), tensors: Vec::new() }, 0);
         let mut set = |key: &[u8], replaced: &[u32], (number, value): (u32, usize)| {
             layout.index.entry(key.to_vec()).and_modify(|encoded| {
-                let mut message = Writer::default();
-                message.copy_except(encoded, replaced);
-                message.int(number, value as i64);
-                *encoded = message.into_vec().into();
+                *encoded = wire::rebuilt(encoded, replaced, |message| message.int(number, value as i64));
             });
         };
         set(&[], &[NUM_SHARDS], (NUM_SHARDS, 1));

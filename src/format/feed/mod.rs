@@ -57,6 +57,20 @@ pub fn warm_up_feeds(model: &Model, signature: &str, limits: &Limits) -> Result<
     read().map_err(|error| error.in_file(&model.folder().unwrap_or(Path::new("")).join(WARM_UP_FILE)))
 }
 
+/// Drops the warm-up requests for signatures that the model no longer has, on which TensorFlow Serving would fail.
+pub fn retain_warm_up_requests(model: &mut Model, limits: &Limits) -> Result<()> {
+    let file = model.envelope.export.as_mut().and_then(|export| export.files.get_mut(Path::new(WARM_UP_FILE)));
+    let Some(file) = file else { return Ok(()) };
+    let mut kept = Vec::new();
+    for record in tfrecord::records(&tfrecord::decompressed(file, limits)?)? {
+        if requests::signatures(&record)?.iter().all(|key| model.signatures.contains_key(key)) {
+            tfrecord::append(&mut kept, &record);
+        }
+    }
+    *file = kept.into();
+    Ok(())
+}
+
 fn decode(file: bytes::Bytes, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
     if let Some(refusal) = sniff::lfs_pointer(&file) {
         bail!("{refusal}");

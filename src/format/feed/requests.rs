@@ -39,12 +39,26 @@ fn examples_input(inputs: &[Endpoint]) -> Option<&Endpoint> {
     strings.next().filter(|_| strings.next().is_none())
 }
 
+fn key(spec: &Option<proto::ModelSpec>) -> &str {
+    spec.as_ref().map(|spec| spec.signature_name.as_str()).filter(|name| !name.is_empty()).unwrap_or("serving_default")
+}
+
+/// The keys of the signatures that a warm-up request calls.
+pub fn signatures(record: &Bytes) -> Result<Vec<String>> {
+    let specs = match proto::decode::<proto::PredictionLog>(record)?.log_type {
+        Some(LogType::PredictLog(log)) => vec![log.request.unwrap_or_default().model_spec],
+        Some(LogType::ClassifyLog(log) | LogType::RegressLog(log)) => vec![log.request.unwrap_or_default().model_spec],
+        Some(LogType::MultiInferenceLog(log)) => {
+            log.request.unwrap_or_default().tasks.into_iter().map(|task| task.model_spec).collect()
+        }
+        None => Vec::new(),
+    };
+    Ok(specs.iter().map(|spec| key(spec).to_owned()).collect())
+}
+
 /// The requests that fit `inputs`, and that name `signature` if one is given.
 pub fn warm_up_feeds(records: &[Bytes], signature: Option<&str>, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
-    let is_chosen = |spec: &Option<proto::ModelSpec>| {
-        let name = spec.as_ref().map(|spec| spec.signature_name.as_str()).filter(|name| !name.is_empty());
-        signature.is_none_or(|signature| signature == name.unwrap_or("serving_default"))
-    };
+    let is_chosen = |spec: &Option<proto::ModelSpec>| signature.is_none_or(|signature| signature == key(spec));
     let mut feeds = Vec::new();
     for record in records {
         let input = match proto::decode::<proto::PredictionLog>(record)?.log_type {

@@ -31,6 +31,13 @@ pub fn records(file: &Bytes) -> Result<Vec<Bytes>> {
     Ok(records)
 }
 
+pub fn append(file: &mut Vec<u8>, record: &[u8]) {
+    for part in [&(record.len() as u64).to_le_bytes(), record] {
+        file.extend_from_slice(part);
+        file.extend(masked_crc(part).to_le_bytes());
+    }
+}
+
 /// Unpacks a file that was written with GZIP or ZLIB compression, and returns any other as it is.
 pub fn decompressed(file: &Bytes, limits: &Limits) -> Result<Bytes> {
     match file[..] {

@@ -36,12 +36,12 @@ mod tests {
     use super::*;
 
     fn reprint(message: &str, source: &str) -> String {
-        let text = print(message, &parse(message, source.as_bytes()).unwrap(), Layout::Usual).unwrap();
+        let text = print(message, &parse(message, source.as_bytes(), 100).unwrap(), Layout::Usual).unwrap();
         String::from_utf8(text).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     fn refusal(source: &str) -> String {
-        parse("tensorflow.GraphDef", source.as_bytes()).unwrap_err().to_string()
+        parse("tensorflow.GraphDef", source.as_bytes(), 100).unwrap_err().to_string()
     }
 
     #[test]
@@ -61,7 +61,7 @@ mod tests {
     fn unknown_fields_survive_as_comments() {
         let bytes = b"\x0a\x08\x0a\x01x\xa2\x38\x02hi\xa0\x38\x07";
         let text = print("tensorflow.GraphDef", bytes, Layout::Compact).unwrap();
-        assert_eq!(parse("tensorflow.GraphDef", &text).unwrap(), bytes);
+        assert_eq!(parse("tensorflow.GraphDef", &text, 100).unwrap(), bytes);
     }
 
     #[test]

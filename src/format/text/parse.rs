@@ -7,11 +7,11 @@ use super::lexer::Lexer;
 use super::{ANY, width};
 use crate::error::Result;
 use crate::format::proto::descriptor;
-use crate::format::wire::{self, MAX_NESTING, Open, Writer};
+use crate::format::wire::{self, Open, Writer};
 
 /// Encodes `source`, the text of the message with this full name.
-pub fn parse(message: &str, source: &[u8]) -> Result<Vec<u8>> {
-    let mut parser = Parser { lexer: Lexer::new(source), output: Writer::default(), packing: None };
+pub fn parse(message: &str, source: &[u8], max_nesting: usize) -> Result<Vec<u8>> {
+    let mut parser = Parser { lexer: Lexer::new(source), output: Writer::default(), packing: None, max_nesting };
     parser.fields(&descriptor(message)?, None, 0)?;
     Ok(parser.output.into_vec())
 }
@@ -26,6 +26,7 @@ pub fn first_field(source: &[u8]) -> Option<&str> {
 struct Parser<'a> {
     lexer: Lexer<'a>,
     output: Writer,
+    max_nesting: usize,
     /// The packed field that the last value went into. Text spells one value per line.
     packing: Option<(u32, Open)>,
 }
@@ -113,9 +114,7 @@ impl Parser<'_> {
     }
 
     fn nested(&mut self, number: u32, message: &MessageDescriptor, depth: usize) -> Result<()> {
-        if depth == MAX_NESTING {
-            return Err(self.lexer.error(wire::too_deep()));
-        }
+        wire::check_nesting(depth + 1, self.max_nesting)?;
         let closer = if self.lexer.eat(b'<') { b'>' } else { self.lexer.expect(b'{').map(|()| b'}')? };
         let open = self.output.open(number);
         self.fields(message, Some(closer), depth + 1)?;

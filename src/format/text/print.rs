@@ -7,7 +7,7 @@ use prost_reflect::{Kind, MessageDescriptor};
 use super::{UNKNOWN_FIELD, width};
 use crate::error::Result;
 use crate::format::proto::descriptor;
-use crate::format::wire::{self, Field, MAX_NESTING, Payload};
+use crate::format::wire::{self, Field, MOST_NESTING, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -33,9 +33,7 @@ struct Printer {
 
 impl Printer {
     fn fields(&mut self, message: &MessageDescriptor, bytes: &[u8]) -> Result<()> {
-        if self.depth > MAX_NESTING {
-            return Err(wire::too_deep());
-        }
+        wire::check_nesting(self.depth, MOST_NESTING)?;
         let mut fields = wire::fields(bytes).collect::<Result<Vec<_>>>()?;
         fields.sort_by_key(|field| field.number);
         for run in fields.chunk_by_mut(|a, b| a.number == b.number) {

@@ -1,10 +1,13 @@
 //! `MetaGraphDef`: the signatures, the init op, the assets and the saver around a graph.
 
+mod edit;
+mod object_graph;
+
 use std::path::Path;
 
 use bytes::Bytes;
-use smol_str::SmolStr;
 
+pub use self::edit::{SavedVariable, Saver};
 use super::proto::collection_def::Kind;
 use super::proto::tensor_info::Encoding;
 use super::wire::{self, Writer, children};
@@ -18,6 +21,10 @@ use crate::tensor::DType;
 
 const INFO: u32 = 1;
 const GRAPH: u32 = 2;
+const SAVER: u32 = 3;
+const COLLECTION: u32 = 4;
+const SIGNATURE: u32 = 5;
+const OBJECT_GRAPH: u32 = 7;
 
 // Fields of the info.
 const OP_LIST: u32 = 2;
@@ -51,9 +58,7 @@ pub(super) fn decode(message: &Bytes, limits: &Limits) -> Result<Model> {
         model.graph.require(name).map_err(|error| error.context("the init op is missing"))?;
         model.initializers.push(name.into());
     }
-    let mut fields = Writer::default();
-    fields.copy_except(message, &[GRAPH]);
-    let fields = fields.into_vec().into();
+    let fields = wire::rebuilt(message, &[GRAPH], |_| {});
     model.envelope.meta = Some(MetaGraph { fields, tags: info.tags, tensorflow_version: info.tensorflow_version });
     Ok(model)
 }
@@ -119,12 +124,6 @@ fn init_ops(meta: &proto::MetaGraphDef) -> Vec<&str> {
 impl MetaGraph {
     fn decoded(&self) -> Result<proto::MetaGraphDef> {
         proto::decode(&self.fields)
-    }
-
-    /// The node that restores the checkpoint.
-    pub fn restore_op(&self) -> Result<Option<SmolStr>> {
-        let name = self.decoded()?.saver_def.unwrap_or_default().restore_op_name;
-        Ok((!name.is_empty()).then(|| split_tensor_name(&name).0.into()))
     }
 
     /// Each tensor that is fed an asset's path, with the file's name within `assets`.
