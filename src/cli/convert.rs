@@ -1,0 +1,50 @@
+//! `graphfuse convert`: respells a model in binary or text, or dumps its graph for a golden file.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::ModelArgs;
+use super::console::Console;
+use crate::error::Result;
+use crate::format::{self, Form};
+
+const EXAMPLES: &str = "\
+Examples:
+  graphfuse convert frozen.pb -o frozen.pbtxt
+  graphfuse convert saved_model/ -o saved_model_as_text/
+  graphfuse convert optimized/ --no-weights -o golden.pbtxt";
+
+/// Turn a binary model into text, or back, with no rewrite
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Convert {
+    /// A GraphDef, a MetaGraphDef, a SavedModel or a folder of versions
+    model: PathBuf,
+    /// Where the result goes. A name that ends in .pb gets binary, .pbtxt gets text, and any other the form that MODEL is not in
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Write text, whatever OUT is named
+    #[arg(long, conflicts_with = "binary")]
+    text: bool,
+    /// Write binary, whatever OUT is named
+    #[arg(long)]
+    binary: bool,
+    /// Write only the graph, as text with one node on each line and no values for the weights
+    #[arg(long, conflicts_with = "binary")]
+    no_weights: bool,
+    #[command(flatten)]
+    selection: ModelArgs,
+}
+
+impl Convert {
+    pub fn execute(self, console: &Console) -> Result<()> {
+        if self.no_weights {
+            let model = self.selection.load(&self.model, console)?;
+            return format::dump_without_weights(&model, &self.output);
+        }
+        let form = self.text.then_some(Form::Text).or(self.binary.then_some(Form::Binary));
+        let options = self.selection.load_options();
+        console.progress("Converting", || format::convert(&self.model, &self.output, form, &options))
+    }
+}

@@ -1,0 +1,112 @@
+//! A TF2 export that keeps its object graph.
+//!
+//! `tf.saved_model.load` never looks at the main graph: it runs the function that each signature calls. So that function
+//! gets the new body, under its old name and arguments, and the main graph, the saver and the checkpoint stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::state::State;
+use super::usage::Usage;
+use crate::error::Result;
+use crate::graph::{Graph, Node, NodeId};
+use crate::model::{Function, Library, Model, functions_named_by, reachable_functions};
+use crate::ops::{Fact, FunctionRef, Target};
+use crate::optimize::{Boundary, Optimizer};
+
+const MUST_COMPILE: &str = "_XlaMustCompile";
+
+pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, boundary: &Boundary, mut state: State) -> Result<()> {
+    let roots = super::called_nodes(model, boundary)?;
+    let reached_before = reachable_functions([&model.graph], &model.functions);
+    let originals: BTreeSet<SmolStr> = model.functions.keys().cloned().collect();
+    for feed in &boundary.feeds {
+        model.graph.mark_fed(model.graph.tensor(&feed.tensor)?.node);
+    }
+    loop {
+        state.assume(&mut model.graph, boundary);
+        model.graph.analyze()?;
+        for (name, arguments) in signature_functions(model, &roots) {
+            let mut function = Function::clone(&model.functions[&name]);
+            optimizer.function(&mut function, &arguments, &mut model.functions)?;
+            if has_fused_ops(&function, &model.functions) {
+                stop_compiling(&mut function, &mut model.graph, &mut optimizer.report.notes);
+            }
+            model.functions.insert(name, Arc::new(function));
+        }
+        if !state.update(Usage::of(model, roots.clone(), &optimizer.options.limits)?) {
+            break;
+        }
+    }
+    model.graph.forget_assumptions();
+    optimizer.report.folded_variables = state.folded_variables();
+
+    // A function that the main graph never reached is there for the object graph or for a gradient.
+    let named = model.envelope.meta.as_ref().map(|meta| meta.object_functions()).unwrap_or_default();
+    let is_root = |name: &SmolStr| named.contains(name.as_str()) || (originals.contains(name) && !reached_before.contains(name));
+    let bodies = model.functions.values().filter(|function| is_root(&function.name)).map(|function| function.body());
+    let reached = reachable_functions(bodies.chain([&model.graph]), &model.functions);
+    model.functions.retain(|name, _| is_root(name) || reached.contains(name));
+    clear_devices(model);
+    Ok(())
+}
+
+fn callee(node: &Node) -> Option<&SmolStr> {
+    let is_call = matches!(node.op(), "PartitionedCall" | "StatefulPartitionedCall");
+    node.attr::<&FunctionRef>("f").ok().filter(|_| is_call).map(|function| &function.name)
+}
+
+/// The functions that the signatures call, each with what holds for its arguments in every call to it.
+fn signature_functions(model: &Model, roots: &[NodeId]) -> BTreeMap<SmolStr, Vec<Fact>> {
+    let (graph, library) = (&model.graph, &model.functions);
+    let needed = graph.ancestors(roots.iter().copied(), |_| true);
+    let called = graph.nodes().filter(|(id, _)| needed[id.index()]).filter_map(|(_, node)| library.get(callee(node)?));
+    let inner_nodes = library.values().flat_map(|function| function.body().nodes());
+    let called_within: BTreeSet<&SmolStr> = inner_nodes.flat_map(|(_, node)| functions_named_by(node, library)).map(|f| &f.name).collect();
+    let with_facts = |function: &Arc<Function>| {
+        let mut facts = vec![Fact::UNKNOWN; function.args().len()];
+        let calls: Vec<&Node> = graph.nodes().map(|(_, node)| node).filter(|node| callee(node) == Some(&function.name)).collect();
+        for (index, fact) in facts.iter_mut().enumerate().filter(|_| !called_within.contains(&function.name)) {
+            let mut given = calls.iter().map(|call| call.inputs().get(index).map(|&input| graph.fact(input).without_symbols()));
+            if let Some(first) = given.next().flatten().filter(|first| !first.volatile && given.all(|other| other.as_ref() == Some(first))) {
+                *fact = first;
+            }
+        }
+        (function.name.clone(), facts)
+    };
+    called.filter(|function| !function.body().is_empty()).map(with_facts).collect()
+}
+
+fn has_fused_ops(function: &Function, library: &Library) -> bool {
+    let inner = reachable_functions([function.body()], library);
+    let mut nodes = inner.iter().map(|name| library[name].body()).chain([function.body()]).flat_map(Graph::nodes);
+    nodes.any(|(_, node)| node.op().starts_with("_Fused") || node.def().is_some_and(|def| def.target != Target::Tensorflow))
+}
+
+/// XLA has no form of a fused op, so a function that holds one runs op by op.
+fn stop_compiling(function: &mut Function, graph: &mut Graph, notes: &mut Vec<String>) {
+    if function.attrs.remove(MUST_COMPILE) == Some(true.into()) {
+        notes.push(format!("`{}` was marked for XLA, which cannot compile fused ops; the mark is gone", function.name));
+    }
+    for id in graph.ids() {
+        if callee(&graph[id]) == Some(&function.name) {
+            graph[id].attrs.remove(MUST_COMPILE);
+        }
+    }
+}
+
+/// A function keeps its bytes unless it is tied to more than the first local CPU, which every machine has.
+fn clear_devices(model: &mut Model) {
+    let clear = |graph: &mut Graph| {
+        for id in graph.ids() {
+            graph[id].extra.iter_mut().for_each(|extra| extra.device = SmolStr::default());
+        }
+    };
+    let is_tied = |node: &Node| node.extra.as_ref().is_some_and(|extra| !matches!(extra.device.as_str(), "" | "/device:CPU:0"));
+    clear(&mut model.graph);
+    for function in model.functions.values_mut().filter(|function| function.body().nodes().any(|(_, node)| is_tied(node))) {
+        clear(Arc::make_mut(function).body_mut());
+    }
+}

@@ -1,0 +1,68 @@
+//! Builds the part of a graph that saves and restores its variables and tables, under their old checkpoint keys.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+
+use super::state::{add_reader, add_writer};
+use super::usage::{handles, is_reference_variable, is_variable, resource};
+use crate::error::Result;
+use crate::format::meta_graph::{SavedVariable, Saver};
+use crate::format::restore::Read;
+use crate::graph::{Graph, NodeId, Port};
+use crate::ops::{Attr, Attrs, attrs};
+use crate::tensor::{DType, Tensor};
+
+#[derive(Default)]
+pub struct Built {
+    /// There is none if nothing is left to restore.
+    pub saver: Option<Saver>,
+    /// By the names of their nodes.
+    pub variables: BTreeMap<String, SavedVariable>,
+}
+
+/// `stores` has what each resource is restored from. Those that the graph no longer holds are left out.
+pub fn build(graph: &mut Graph, stores: &BTreeMap<SmolStr, &[Read]>) -> Result<Built> {
+    let left: BTreeMap<SmolStr, NodeId> = handles(graph).map(|(id, node)| (resource(node), id)).collect();
+    let stores: Vec<(NodeId, &[Read])> = stores.iter().filter_map(|(name, &reads)| Some((*left.get(name)?, reads))).collect();
+    let reads: Vec<&Read> = stores.iter().flat_map(|(_, reads)| *reads).collect();
+    let mut built = Built::default();
+    if reads.is_empty() {
+        return Ok(built);
+    }
+    let mut strings = |name: &str, value: Tensor| -> Result<Port> {
+        Ok(graph.add(name, "Const", &[], attrs! { dtype: DType::String, value: value })?.port(0))
+    };
+    let default_name = strings("save/filename/input", Tensor::from_strings(&[], ["model"])?)?;
+    let keys = strings("save/tensor_names", Tensor::from_strings(&[reads.len()], reads.iter().map(|read| &read.key))?)?;
+    let slices = strings("save/shape_and_slices", Tensor::from_strings(&[reads.len()], reads.iter().map(|read| &read.slice))?)?;
+    let scalar = attrs! { shape: Attr::Shape(Some(Vec::new())) };
+    let filename = graph.add("save/filename", "PlaceholderWithDefault", &[default_name], scalar)?.port(0);
+
+    let mut to_save = vec![filename, keys, slices];
+    let dtypes: Vec<DType> = reads.iter().map(|read| read.dtype).collect();
+    let restore = graph.add("save/RestoreV2", "RestoreV2", &to_save, attrs! { dtypes: dtypes })?;
+    let (mut restored, mut writers) = (graph.outputs(restore), Vec::new());
+    for (handle, reads) in stores {
+        let name = graph[handle].name().clone();
+        let contents: Vec<Port> = restored.by_ref().take(reads.len()).collect();
+        let writer = add_writer(graph, handle, &format!("save/{name}/restore"), &contents)?;
+        let reader = add_reader(graph, handle, &format!("save/{name}/read"))?;
+        to_save.extend(graph.outputs(reader));
+        writers.push(writer);
+        if is_variable(&graph[handle]) {
+            let (initializer, snapshot) = (graph[writer].name().to_string(), format!("{}:0", graph[reader].name()));
+            let is_resource = !is_reference_variable(&graph[handle]);
+            built.variables.insert(name.to_string(), SavedVariable { initializer, snapshot, is_resource });
+        }
+    }
+    let save = graph.add("save/SaveV2", "SaveV2", &to_save, Attrs::new())?;
+    let saved = graph.add("save/control_dependency", "Identity", &[filename], Attrs::new())?;
+    graph.add_control(saved, save);
+    let restore_all = graph.add("save/restore_all", "NoOp", &[], Attrs::new())?;
+    writers.into_iter().for_each(|writer| graph.add_control(restore_all, writer));
+    let tensor = |id: NodeId| format!("{}:0", graph[id].name());
+    let restore_op = graph[restore_all].name().to_string();
+    built.saver = Some(Saver { filename: tensor(filename.node), save_tensor: tensor(saved), restore_op });
+    Ok(built)
+}

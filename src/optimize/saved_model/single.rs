@@ -1,0 +1,122 @@
+//! A model that leaves as one graph for one interface: a GraphDef, a frozen signature, or a model that is about to run.
+
+use std::collections::BTreeSet;
+
+use super::state::{State, add_writer};
+use super::usage::{handles, is_variable, resource};
+use crate::error::{Result, ensure};
+use crate::format::INIT_ALL_TABLES;
+use crate::format::restore::Restoring;
+use crate::graph::{NodeId, split_tensor_name};
+use crate::model::{Interface, Model, Selection};
+use crate::ops::{Attrs, attrs};
+use crate::optimize::{Boundary, Optimizer, Purpose};
+use crate::tensor::Constant;
+
+/// Protobuf's limit on one message.
+const MOST_GRAPH_BYTES: usize = i32::MAX as usize;
+
+pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restoring) -> Result<()> {
+    let (selection, is_saved) = (&optimizer.options.selection, optimizer.purpose == Purpose::Save);
+    let interface = model.interface(selection)?;
+    let mut boundary = Boundary::of([&interface]);
+    if model.envelope.meta.is_some() && !selection.outputs.is_empty() && is_saved {
+        // Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
+        let (named, others) = boundary.feeds.into_iter().partition::<Vec<_>, _>(|input| selection.inputs.contains(&input.tensor));
+        (boundary.feeds, boundary.optional_feeds) = (named, others.into_iter().map(|input| input.tensor).collect());
+    }
+    let mut state = State::new(model, &boundary, optimizer, restoring)?;
+    if is_saved {
+        check_freezable(model, &state, restoring)?;
+    }
+    let needs_init_node = model.graph.find(INIT_ALL_TABLES).is_some_and(|_| model.envelope.meta.is_none())
+        || state.snapshot.as_ref().is_some_and(|snapshot| !snapshot.tables.is_empty());
+    if let Some(snapshot) = &state.snapshot {
+        model.variables.extend(snapshot.variables.clone());
+        model.tables = snapshot.tables.values().cloned().collect();
+        (model.initializers, model.assets) = Default::default();
+        if !optimizer.options.keep_variables && !restoring.does_more {
+            state.forget_initializers(&model.variables);
+        }
+    }
+    boundary.optional_feeds.extend(model.assets.iter().map(|(tensor, _)| tensor.clone()));
+    super::optimize_main_graph(model, optimizer, &boundary, state)?;
+
+    let graphs = std::iter::once(&model.graph).chain(model.functions.values().map(|function| function.body()));
+    let left: BTreeSet<_> = graphs.flat_map(handles).map(|(_, node)| resource(node)).collect();
+    model.variables.retain(|name, _| left.contains(name));
+    model.tables.retain(|table| model.graph.find(&table.handle).is_some());
+    if is_saved {
+        store_state_in_graph(model, needs_init_node)?;
+        leave_container(model, interface, selection, &mut optimizer.report.notes);
+    }
+    Ok(())
+}
+
+fn check_freezable(model: &Model, state: &State, restoring: &Restoring) -> Result<()> {
+    let used = model.variables.iter().filter(|(name, _)| state.uses(name));
+    let bytes = used.fold(0usize, |bytes, (_, value)| bytes.saturating_add(value.stored_bytes()));
+    ensure!(
+        bytes <= MOST_GRAPH_BYTES,
+        Limit: "the variables take {bytes} bytes, and a .pb file holds 2 GB at most; write a SavedModel folder \
+                instead, in which large tables stay variables"
+    );
+    ensure!(
+        !restoring.does_more || model.envelope.checkpoint.is_none(),
+        Unsupported: "restoring the checkpoint takes ops that cannot be frozen; write a SavedModel folder instead"
+    );
+    ensure!(
+        state.snapshot.is_some() || model.assets.is_empty(),
+        Unsupported: "the init op reads assets and cannot be run here, so it cannot be frozen; `run` says why"
+    );
+    Ok(())
+}
+
+/// Makes `init_all_tables` give every table, and every variable that is left, its contents from constants.
+fn store_state_in_graph(model: &mut Model, needs_init_node: bool) -> Result<()> {
+    let graph = &mut model.graph;
+    let mut contents: Vec<(NodeId, Vec<Constant>)> = Vec::new();
+    for (id, node) in handles(graph).filter(|(_, node)| is_variable(node)) {
+        contents.extend(model.variables.remove(&resource(node)).map(|value| (id, vec![value])));
+    }
+    for table in std::mem::take(&mut model.tables) {
+        contents.push((graph.require(&table.handle)?, vec![table.keys, table.values]));
+    }
+    let mut steps = Vec::new();
+    for (handle, parts) in contents {
+        let name = format!("{}/init", graph[handle].name());
+        let constant = |value: Constant| graph.add(&format!("{name}/value"), "Const", &[], attrs! { dtype: value.dtype(), value: value });
+        let parts = parts.into_iter().map(constant).map(|id| Ok(id?.port(0))).collect::<Result<Vec<_>>>()?;
+        steps.push(add_writer(graph, handle, &name, &parts)?);
+    }
+    // Initializers that could not be run here stay, and come after what stands for restoring.
+    let initializers = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<Vec<_>>>()?;
+    for id in graph.order_from(initializers.iter().copied(), |_| true)? {
+        let takes_a_handle = graph[id].inputs().iter().any(|input| graph[input.node].effect() == crate::ops::Effect::Handle);
+        steps.iter().filter(|_| takes_a_handle).for_each(|&step| graph.add_control(id, step));
+    }
+    steps.extend(initializers);
+    if needs_init_node || !steps.is_empty() {
+        let all = graph.find(INIT_ALL_TABLES).map_or_else(|| graph.add(INIT_ALL_TABLES, "NoOp", &[], Attrs::new()), Ok)?;
+        steps.into_iter().filter(|&step| step != all).for_each(|step| graph.add_control(all, step));
+        model.initializers = vec![INIT_ALL_TABLES.into()];
+    }
+    Ok(())
+}
+
+/// Keeps the signature that was frozen, if it was one, and says which tensors its keys stand for.
+fn leave_container(model: &mut Model, interface: Interface, selection: &Selection, notes: &mut Vec<String>) {
+    let chosen = model.signature(selection.signature.as_deref()).ok().filter(|_| selection.outputs.is_empty());
+    let key = model.signatures.iter().find(|(_, signature)| chosen.is_some_and(|chosen| std::ptr::eq(chosen, *signature)));
+    let key = key.map(|(key, _)| key.clone());
+    if let (Some(key), Some(_)) = (&key, &model.envelope.meta) {
+        let endpoints = interface.inputs.iter().chain(&interface.outputs);
+        let renamed = endpoints.filter(|endpoint| split_tensor_name(&endpoint.tensor) != (endpoint.key.as_str(), 0));
+        let pairs: Vec<String> = renamed.map(|endpoint| format!("{} is {}", endpoint.key, endpoint.tensor)).collect();
+        let more = if pairs.len() > 8 { ", and so on; `inspect` lists them all" } else { "" };
+        notes.extend((!pairs.is_empty()).then(|| format!("in the graph of `{key}`, {}{more}", pairs[..pairs.len().min(8)].join(", "))));
+    }
+    model.signatures = key.map(|key| (key, interface)).into_iter().collect();
+    let envelope = &mut model.envelope;
+    (envelope.meta, envelope.checkpoint, envelope.export) = (None, None, None);
+}

@@ -1,0 +1,255 @@
+//! What is known about a model's variables and tables once it has been restored and initialized.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use smol_str::SmolStr;
+
+use super::usage::{Usage, handles, is_reference_variable, is_variable, resource};
+use crate::error::{Result, bail, ensure};
+use crate::exec::{Session, SessionOptions};
+use crate::format::restore::Restoring;
+use crate::graph::{Graph, Node, NodeId, split_tensor_name};
+use crate::model::{Endpoint, Interface, Model, RestoredTable};
+use crate::ops::{Attrs, Contents, Fact, attrs};
+use crate::optimize::{Boundary, OptimizeOptions, Optimizer};
+use crate::tensor::{Constant, DType, Source, Tensor};
+
+/// The contents of what the initializers fill and the callers use, and of the restored tables that they use.
+#[derive(Default)]
+pub struct Snapshot {
+    pub variables: BTreeMap<SmolStr, Constant>,
+    pub tables: BTreeMap<SmolStr, RestoredTable>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// What the callers do.
+    usage: Usage,
+    /// What the callers used before any rewrite.
+    first_used: BTreeSet<SmolStr>,
+    /// What the initializers do.
+    setup: Usage,
+    /// The values on which rewrites may depend, each with whether one has looked at it.
+    values: BTreeMap<SmolStr, (Constant, Arc<AtomicBool>)>,
+    /// The tables on whose contents rewrites may depend.
+    known_tables: BTreeSet<SmolStr>,
+    /// Missing if the initializers cannot be run here, or give something else each time.
+    pub snapshot: Option<Snapshot>,
+}
+
+impl State {
+    pub fn new(model: &Model, boundary: &Boundary, optimizer: &mut Optimizer, restoring: &Restoring) -> Result<Self> {
+        let options = optimizer.options;
+        if handles(&model.graph).next().is_none() && model.initializers.is_empty() {
+            return Ok(Self { snapshot: Some(Snapshot::default()), ..Self::default() });
+        }
+        let usage = Usage::of(model, super::called_nodes(model, boundary)?, &options.limits)?;
+        let initializers = model.initializers.iter().map(|name| model.graph.require(name)).collect::<Result<Vec<_>>>()?;
+        let setup = Usage::of(model, initializers.clone(), &options.limits)?;
+        let mut state = Self { first_used: usage.used.clone(), usage, setup, ..Self::default() };
+        for store in restoring.stores.iter().filter(|_| model.envelope.checkpoint.is_none()) {
+            ensure!(
+                !state.usage.used.contains(&resource(&model.graph[model.graph.require(&store.handle)?])),
+                "`{}` comes from a checkpoint, but the checkpoint's .index file is missing",
+                store.handle
+            );
+        }
+        match state.take_snapshot(model, &initializers, options) {
+            Ok(snapshot) => state.snapshot = Some(snapshot),
+            Err(error) => optimizer.report.notes.push(format!("no rewrite depends on what the init op sets up: {error}")),
+        }
+        if !options.keep_variables && !restoring.does_more {
+            state.learn_values(&model.variables);
+        }
+        let tables = state.snapshot.iter().flat_map(|snapshot| snapshot.tables.keys().cloned());
+        // Tomorrow's checkpoint may come with tomorrow's vocabulary.
+        let replaceable = if options.keep_variables { replaceable_tables(model, &initializers) } else { BTreeSet::new() };
+        state.known_tables = tables.filter(|name| !replaceable.contains(name) && !restoring.does_more).collect();
+        Ok(state)
+    }
+
+    fn learn_values(&mut self, variables: &BTreeMap<SmolStr, Constant>) {
+        for (name, value) in variables {
+            let was_read = Arc::<AtomicBool>::default();
+            let watched = Constant::lazy(value.dtype(), value.shape(), Watched(value.clone(), was_read.clone()));
+            self.values.insert(name.clone(), (watched, was_read));
+        }
+    }
+
+    /// Runs the initializers, and reads what they have set up.
+    fn take_snapshot(&self, model: &Model, initializers: &[NodeId], options: &OptimizeOptions) -> Result<Snapshot> {
+        ensure!(!self.setup.is_random, "it draws random numbers");
+        ensure!(self.setup.named_in_functions.is_disjoint(&self.usage.used), "its functions make their own handles");
+        let is_restored = |node: &Node| model.tables.iter().any(|table| table.handle == *node.name());
+        let is_filled = |node: &Node| self.setup.written.contains(&resource(node)) || is_restored(node);
+        let wanted = handles(&model.graph).filter(|(_, node)| self.usage.used.contains(&resource(node)) && is_filled(node));
+        let wanted: BTreeMap<SmolStr, NodeId> = wanted.map(|(id, node)| (resource(node), id)).collect();
+        let mut snapshot = Snapshot::default();
+        let needed = model.graph.ancestors(initializers.iter().copied(), |_| true);
+        if wanted.is_empty() && model.graph.nodes().all(|(id, node)| !needed[id.index()] || node.def().is_some()) {
+            return Ok(snapshot);
+        }
+
+        let mut setup = model.clone();
+        setup.graph.prune(initializers.iter().chain(wanted.values()).copied());
+        setup.graph.analyze()?;
+        let mut outputs = Vec::new();
+        for &id in wanted.values() {
+            let reader = add_reader(&mut setup.graph, id, "snapshot")?;
+            outputs.extend(setup.graph.outputs(reader).map(|port| Endpoint::named(&setup.graph.tensor_name(port))));
+        }
+        let (limits, allowed_folders) = (options.limits.clone(), options.allowed_folders.clone());
+        let session_options = SessionOptions { threads: 1, limits, allowed_folders, ..SessionOptions::default() };
+        setup.import_restored_tables()?;
+        let session = Session::plan(&setup, Interface { inputs: Vec::new(), outputs }, &session_options)?;
+        let mut results = session.call(None::<&Tensor>)?.into_iter().map(Constant::from);
+        for (name, id) in wanted {
+            let node = &model.graph[id];
+            match (results.next(), (!is_variable(node)).then(|| results.next())) {
+                (Some(value), None) => drop(snapshot.variables.insert(name, value)),
+                (Some(keys), Some(Some(values))) => {
+                    let (handle, import_op) = (node.name().clone(), table_op("LookupTableImport", node).into());
+                    snapshot.tables.insert(name, RestoredTable { handle, import_op, keys, values });
+                }
+                _ => bail!("`{}` could not be read", node.name()),
+            }
+        }
+        Ok(snapshot)
+    }
+
+    /// Says that the snapshot now stands in for the initializers, so that they no longer write anything.
+    pub fn forget_initializers(&mut self, variables: &BTreeMap<SmolStr, Constant>) {
+        self.setup.written.retain(|name| !variables.contains_key(name));
+        self.learn_values(variables);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first_used.is_empty()
+    }
+
+    pub fn uses(&self, resource: &SmolStr) -> bool {
+        self.usage.used.contains(resource)
+    }
+
+    pub fn handles_named_in_functions(&self, graph: &Graph) -> Vec<SmolStr> {
+        let is_named = |name: SmolStr| [&self.usage, &self.setup].iter().any(|usage| usage.named_in_functions.contains(&name));
+        handles(graph).filter(|(_, node)| is_named(resource(node))).map(|(_, node)| node.name().clone()).collect()
+    }
+
+    /// Gives each handle that no caller writes through the fact of what it refers to.
+    pub fn assume(&self, graph: &mut Graph, boundary: &Boundary) {
+        let fed: BTreeSet<&str> = boundary.feeds.iter().map(|feed| split_tensor_name(&feed.tensor).0).collect();
+        let unfed = handles(graph).filter(|(_, node)| !fed.contains(node.name().as_str()));
+        let facts: Vec<_> = unfed.filter_map(|(id, node)| Some((id, self.fact(node)?))).collect();
+        facts.iter().for_each(|(id, fact)| graph.assume(*id, fact));
+    }
+
+    fn fact(&self, node: &Node) -> Option<Fact> {
+        let name = resource(node);
+        if self.usage.written.contains(&name) || (is_variable(node) && self.setup.written.contains(&name)) {
+            return None;
+        }
+        let contents = if is_variable(node) {
+            let dtype: DType = node.attr("dtype").ok()?;
+            let value = match self.values.get(&name) {
+                Some((value, _)) => Some(Fact::of_constant(value.clone())).filter(|_| value.dtype() == dtype)?,
+                // The old op writes an unknown shape as that of a scalar.
+                None => Fact::declared(Some(dtype), node.attr::<Option<&[i64]>>("shape").ok()?.filter(|sizes| !sizes.is_empty() || node.op() != "Variable")),
+            };
+            if is_reference_variable(node) {
+                return Some(value);
+            }
+            Contents::Variable { value, read_only: true }
+        } else if matches!(node.op().trim_end_matches("V2"), "HashTable" | "MutableHashTable") {
+            let table = self.snapshot.as_ref()?.tables.get(&name)?;
+            let fact = |part: &Constant| match self.known_tables.contains(&name) {
+                true => Fact::of_constant(part.clone()),
+                false => Fact::declared(Some(part.dtype()), Some(&[-1])),
+            };
+            Contents::FixedTable { keys: fact(&table.keys), values: fact(&table.values) }
+        } else {
+            return None;
+        };
+        Some(Fact { contents: Some(Arc::new(contents)), ..Fact::UNKNOWN })
+    }
+
+    /// Takes what the callers do after a round of rewrites, and says whether they now only read something more.
+    pub fn update(&mut self, mut usage: Usage) -> bool {
+        // Rewrites add no writer, so a handle that a new op takes is still only read.
+        usage.written.retain(|name| self.usage.written.contains(name));
+        let is_freed = self.usage.written.difference(&usage.written).any(|name| usage.used.contains(name));
+        self.usage = usage;
+        is_freed
+    }
+
+    /// The variables that the callers no longer read, or whose values a rewrite has looked at.
+    pub fn folded_variables(&self) -> Vec<String> {
+        let values = self.values.iter().filter(|(name, _)| self.first_used.contains(*name));
+        let folded = values.filter(|(name, (_, was_read))| was_read.load(Relaxed) || !self.uses(name));
+        folded.map(|(name, _)| name.to_string()).collect()
+    }
+}
+
+/// A variable's value that notes when it is read.
+struct Watched(Constant, Arc<AtomicBool>);
+
+impl Source for Watched {
+    fn load(&self) -> Result<Tensor> {
+        self.1.store(true, Relaxed);
+        self.0.tensor().cloned()
+    }
+
+    fn stored_bytes(&self) -> usize {
+        self.0.stored_bytes()
+    }
+}
+
+/// The tables that come from the checkpoint, or whose initializers read an asset or a variable.
+fn replaceable_tables(model: &Model, initializers: &[NodeId]) -> BTreeSet<SmolStr> {
+    let graph = &model.graph;
+    let restored = model.tables.iter().filter_map(|table| graph.find(&table.handle));
+    let mut tables: BTreeSet<SmolStr> = restored.map(|id| resource(&graph[id])).collect();
+    let mut is_replaceable = vec![false; graph.id_bound()];
+    for id in graph.order_from(initializers.iter().copied(), |_| true).unwrap_or_default() {
+        let node = &graph[id];
+        let is_asset = model.assets.iter().any(|(tensor, _)| split_tensor_name(tensor).0 == node.name());
+        is_replaceable[id.index()] = is_asset || is_variable(node) || node.sources().any(|source| is_replaceable[source.index()]);
+        if is_replaceable[id.index()] {
+            tables.extend(node.inputs().iter().map(|input| resource(&graph[input.node])));
+        }
+    }
+    tables
+}
+
+/// The form of a table op that takes this node's kind of handle.
+fn table_op(op: &str, handle: &Node) -> String {
+    if handle.op().ends_with("V2") { format!("{op}V2") } else { op.to_owned() }
+}
+
+/// Adds a node that gives a variable's value, or a table's keys and values.
+pub fn add_reader(graph: &mut Graph, handle: NodeId, name: &str) -> Result<NodeId> {
+    let node = &graph[handle];
+    let dtype = |name| node.attr::<DType>(name).map_err(|error| node.blame(error));
+    let (op, attrs) = match node.op() {
+        _ if is_reference_variable(node) => ("Identity".into(), Attrs::new()),
+        "VarHandleOp" => ("ReadVariableOp".into(), attrs! { dtype: dtype("dtype")? }),
+        _ => (table_op("LookupTableExport", node), attrs! { Tkeys: dtype("key_dtype")?, Tvalues: dtype("value_dtype")? }),
+    };
+    graph.refresh(handle);
+    graph.add(name, &op, &[handle.port(0)], attrs)
+}
+
+/// Adds a node that stores a variable's value, or a table's keys and values.
+pub fn add_writer(graph: &mut Graph, handle: NodeId, name: &str, contents: &[crate::graph::Port]) -> Result<NodeId> {
+    let op = match &graph[handle] {
+        node if is_reference_variable(node) => "Assign".into(),
+        node if is_variable(node) => "AssignVariableOp".into(),
+        node => table_op("LookupTableImport", node),
+    };
+    // A variable that was made with `validate_shape=False` may hold any shape.
+    let attrs = if op == "Assign" { attrs! { validate_shape: false } } else { Attrs::new() };
+    graph.refresh(handle);
+    graph.add(name, &op, &[&[handle.port(0)], contents].concat(), attrs)
+}
