@@ -39,12 +39,11 @@ pub struct Convert {
 
 impl Convert {
     pub fn execute(self, console: &Console) -> Result<()> {
+        let model = self.selection.load(&self.model, console)?;
         if self.no_weights {
-            let model = self.selection.load(&self.model, console)?;
             return format::dump_without_weights(&model, &self.output);
         }
         let form = self.text.then_some(Form::Text).or(self.binary.then_some(Form::Binary));
-        let options = self.selection.load_options();
-        console.progress("Converting", || format::convert(&self.model, &self.output, form, &options))
+        console.progress("Converting", || format::convert(&model, &self.output, form, &self.selection.limits()))
     }
 }

@@ -3,7 +3,9 @@
 mod args;
 mod bench;
 mod console;
+mod convert;
 mod explain;
+mod inspect;
 mod optimize;
 mod passes;
 mod rewrites;
@@ -42,7 +44,9 @@ enum Command {
     Optimize(optimize::Optimize),
     Run(run::Run),
     Bench(bench::Bench),
+    Inspect(inspect::Inspect),
     Explain(explain::Explain),
+    Convert(convert::Convert),
     Passes(passes::Passes),
     /// Print a script that completes this command in a shell
     #[command(
@@ -60,6 +64,8 @@ impl Command {
             Self::Optimize(command) => command.execute(console),
             Self::Run(command) => command.execute(console),
             Self::Bench(command) => command.execute(console),
+            Self::Inspect(command) => command.execute(console),
+            Self::Convert(command) => command.execute(console),
             Self::Explain(command) => command.execute(console),
             Self::Passes(command) => command.execute(console),
             Self::Completions { shell } => {

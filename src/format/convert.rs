@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use super::save::is_text_path;
-use super::sniff::sniff;
+use super::sniff::{Container, sniff};
 use super::text::{self, Layout};
 use super::wire::Writer;
-use super::{LoadOptions, files, graph_def, is_graph_def_path, load, saved_model, write_file};
-use crate::error::{Result, ensure};
+use super::{Style, files, graph_def, is_graph_def_path, saved_model, to_text, write_file};
+use crate::error::{Result, bail, ensure};
+use crate::limits::Limits;
+use crate::model::Model;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -15,27 +17,34 @@ pub enum Form {
     Text,
 }
 
-/// Writes the model at `input` in the form that `output`'s extension or `form` asks for, or else in the other one.
+/// Writes a model's file in the form that `output`'s extension or `form` asks for, or else in the other one.
 ///
-/// A file gives a file with the same kind of message, and a SavedModel's folder gives a folder.
-pub fn convert(input: &Path, output: &Path, form: Option<Form>, options: &LoadOptions) -> Result<Form> {
-    let model = load(input, options)?;
+/// A file gives a file with the same kind of message, and a SavedModel's folder gives a folder. But `.pb` and `.pbtxt`
+/// mean a GraphDef, except in names such as `saved_model.pbtxt` and `model.meta.pbtxt`.
+pub fn convert(model: &Model, output: &Path, form: Option<Form>, limits: &Limits) -> Result<()> {
+    let Some(input) = &model.path else { bail!(Usage: "only a model that was read from a file can be converted") };
     let export = model.envelope.export.as_ref();
     let file = match export {
         Some(export) => export.file.1.clone(),
-        None => files::read(model.path.as_deref().unwrap_or(input), false)?,
+        None => files::read(input, false)?,
     };
-    let mut sniffed = sniff(file, &options.limits)?;
+    let mut sniffed = sniff(file, limits)?;
     let by_name = is_graph_def_path(output).then(|| if is_text_path(output) { Form::Text } else { Form::Binary });
     let form = form.or(by_name).unwrap_or(if sniffed.was_text { Form::Binary } else { Form::Text });
-    if input.is_dir() && by_name.is_some() {
+    let is_named_as_it_is =
+        output.file_stem().and_then(|stem| stem.to_str()).is_some_and(|stem| match sniffed.container {
+            Container::GraphDef => true,
+            Container::MetaGraphDef => stem.ends_with(".meta"),
+            Container::SavedModel => stem == "saved_model",
+        });
+    if by_name.is_some() && !is_named_as_it_is {
         ensure!(
             model.variables.is_empty() && model.tables.is_empty() && model.assets.is_empty(),
-            "a GraphDef would lose this model's variables or assets; convert it to a folder, dump its graph with \
-             --no-weights, or freeze it with `optimize`"
+            "a GraphDef would lose the variables and assets of {}; choose an output that ends in neither .pb nor \
+             .pbtxt, dump the graph with --no-weights, or freeze it with `optimize`",
+            input.display()
         );
-        sniffed.container = super::sniff::Container::GraphDef;
-        sniffed.bytes = graph_def::to_bytes(&model)?.into();
+        (sniffed.container, sniffed.bytes) = (Container::GraphDef, graph_def::to_bytes(model)?.into());
     }
     let mut message = Writer::default();
     match form {
@@ -46,8 +55,19 @@ pub fn convert(input: &Path, output: &Path, form: Option<Form>, options: &LoadOp
         }
     }
     let written = match export.filter(|_| by_name.is_none()) {
-        Some(export) => saved_model::write(&model, export, output, (saved_model::file_name(form), &message)),
+        Some(export) => saved_model::write(model, export, output, (saved_model::file_name(form), &message)),
         None => write_file(output, |file| message.write_to(file)),
     };
-    written.map(|()| form).map_err(|error| error.in_file(output))
+    written.map_err(|error| error.in_file(output))
+}
+
+/// Writes a model's graph as compact text without its weights, though never over the model's own file.
+pub fn dump_without_weights(model: &Model, output: &Path) -> Result<()> {
+    let source = model.envelope.export.as_ref().map(|export| &export.file.0).or(model.path.as_ref());
+    let is_source = source
+        .and_then(|source| source.canonicalize().ok())
+        .is_some_and(|source| output.canonicalize().ok() == Some(source));
+    ensure!(!is_source, Usage: "{} would lose its weights; choose another output", output.display());
+    let text = to_text(model, Style::CompactWithoutWeights)?;
+    write_file(output, |file| file.write_all(text.as_bytes()))
 }

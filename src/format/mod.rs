@@ -27,8 +27,10 @@ mod tensor;
 mod text;
 mod wire;
 
-pub use convert::{Form, convert};
-pub use feed::{retain_warm_up_requests, Feed, JsonRequest, convert_to, read_arrays, read_feeds, warm_up_feeds, write_results};
+pub use convert::{Form, convert, dump_without_weights};
+pub use feed::{
+    Feed, JsonRequest, convert_to, read_arrays, read_feeds, retain_warm_up_requests, warm_up_feeds, write_results,
+};
 pub use graph_def::{Style, from_bytes, to_bytes, to_text};
 pub use load::{INIT_ALL_TABLES, LoadOptions, load};
 pub use output::write_file;
