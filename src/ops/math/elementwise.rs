@@ -95,8 +95,8 @@ pub fn register(table: &mut Table) {
 }
 
 /// The op's one float attribute, or zero.
-pub fn attribute(site: &Site) -> Result<f32> {
-    site.def.attrs.iter().find(|attr| attr.kind == "float").map_or(Ok(0.0), |attr| site.attr(attr.name))
+fn attribute(site: &Site) -> Result<f32> {
+    super::fused::parameter_name(site.def.name).map_or(Ok(0.0), |name| site.attr(name))
 }
 
 /// Whether shapes that do not broadcast give a scalar instead of an error.

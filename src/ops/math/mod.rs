@@ -6,6 +6,7 @@ mod cast;
 mod check;
 mod elementwise;
 mod fold;
+pub mod fused;
 mod loops;
 mod number;
 mod random;
@@ -17,7 +18,7 @@ mod unary;
 
 pub use broadcast::broadcast_shapes;
 pub use cast::{cast, cast_owned};
-pub use elementwise::compute;
+pub use elementwise::{compute, tolerates_any_shapes};
 pub use fold::{Fold, Folder};
 pub use number::Number;
 
@@ -26,6 +27,7 @@ pub fn register(table: &mut super::Table) {
     cast::register(table);
     check::register(table);
     elementwise::register(table);
+    fused::register(table);
     random::register(table);
     reduce::register(table);
     segment::register(table);

@@ -1,0 +1,1 @@
+"""Makes seeded random calls of every op, and holds graphfuse's results, errors and inference against TensorFlow."""
