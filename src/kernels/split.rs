@@ -5,10 +5,9 @@ use std::ops::Range;
 use super::threads::Threads;
 use super::window::{Region, volume};
 
-const TASKS_PER_THREAD: usize = 2;
-const MAX_PIXELS: usize = 256;
+/// A thread that keeps its pixels from step to step finds them in its own cache. But it then reads all the weights, which
+/// takes this many pixels to repay.
 const PIXELS_PER_THREAD: usize = 64;
-const PIXEL_OVERHEAD: usize = 8;
 
 /// One of `parts` nearly equal ranges that cover `0..len`.
 #[inline]
@@ -97,8 +96,6 @@ impl Split {
         let (threads, granules) = (threads.count(), channels.div_ceil(needs.granule));
         let min_tasks = if threads == 1 { 1 } else { threads * needs.tasks_per_thread };
         let pixels = (needs.computed_pixels)(extent);
-        // A thread that keeps its pixels from step to step finds them in its own cache. But each then reads all the
-        // weights, which takes many pixels to repay.
         let by_pixels = pixels >= channels.min(PIXELS_PER_THREAD * threads);
         let candidate = |channel_parts: usize| {
             let mut count = pixels.div_ceil(needs.max_pixels).max(min_tasks.div_ceil(channel_parts));
@@ -159,10 +156,10 @@ impl Needs<'_> {
         Self {
             granule: panel_width,
             computed_pixels: &volume,
-            max_pixels: MAX_PIXELS,
+            max_pixels: 256,
             max_width: usize::MAX,
-            tasks_per_thread: TASKS_PER_THREAD,
-            pixel_overhead: PIXEL_OVERHEAD,
+            tasks_per_thread: 2,
+            pixel_overhead: 8,
             channel_overhead: 8,
         }
     }

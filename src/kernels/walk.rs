@@ -7,6 +7,9 @@ use super::window::{Geometry, Grid, Region, rows_of};
 
 /// Each method works on the vector of channels that starts at `channel`.
 pub(super) trait Fold {
+    /// Whether a tap costs so little that the loops over the most common windows are worth unrolling.
+    const UNROLLS: bool = true;
+
     fn start<S: Simd>(&self, s: S, channel: usize) -> S::Vector;
     fn add<S: Simd>(&self, s: S, so_far: S::Vector, value: S::Vector, tap: usize, channel: usize) -> S::Vector;
     /// `taps` counts those outside the padding.
@@ -61,15 +64,15 @@ pub(super) unsafe fn windows<S: Simd>(
             // SAFETY: the window holds taps inside the input alone, and no vector passes the last channel.
             unsafe {
                 while channel + 4 * S::LANES <= channels.end {
-                    fold_window::<S, 4>(s, fold, &window, channel, S::LANES, out);
+                    fold_window::<S, _, 4>(s, fold, &window, channel, S::LANES, out);
                     channel += 4 * S::LANES;
                 }
                 if channel + 2 * S::LANES <= channels.end {
-                    fold_window::<S, 2>(s, fold, &window, channel, S::LANES, out);
+                    fold_window::<S, _, 2>(s, fold, &window, channel, S::LANES, out);
                     channel += 2 * S::LANES;
                 }
                 while channel < channels.end {
-                    fold_window::<S, 1>(s, fold, &window, channel, channels.end - channel, out);
+                    fold_window::<S, _, 1>(s, fold, &window, channel, channels.end - channel, out);
                     channel += S::LANES;
                 }
             }
@@ -78,21 +81,24 @@ pub(super) unsafe fn windows<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn fold_window<S: Simd, const VECTORS: usize>(
+unsafe fn fold_window<S: Simd, F: Fold, const VECTORS: usize>(
     s: S,
-    fold: &impl Fold,
+    fold: &F,
     window: &Window,
     channel: usize,
     lanes: usize,
     out: *mut f32,
 ) {
-    // SAFETY: the caller's promise is passed on. Constant counts unroll the most common windows.
+    // SAFETY: the caller's promise is passed on.
     unsafe {
-        match window.counts {
-            [1, 2, 2] => fold_taps::<S, VECTORS>(s, fold, window, [1, 2, 2], channel, lanes, out),
-            [1, 3, 3] => fold_taps::<S, VECTORS>(s, fold, window, [1, 3, 3], channel, lanes, out),
-            counts => fold_taps::<S, VECTORS>(s, fold, window, counts, channel, lanes, out),
+        if const { F::UNROLLS } {
+            match window.counts {
+                [1, 2, 2] => return fold_taps::<S, VECTORS>(s, fold, window, [1, 2, 2], channel, lanes, out),
+                [1, 3, 3] => return fold_taps::<S, VECTORS>(s, fold, window, [1, 3, 3], channel, lanes, out),
+                _ => {}
+            }
         }
+        fold_taps::<S, VECTORS>(s, fold, window, window.counts, channel, lanes, out);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::kernels::gemm::{Matrix, block};
 use crate::kernels::memory::AlignedBuffer;
 use crate::kernels::simd::Isa;
 use crate::kernels::split::{Regions, Split};
-use crate::kernels::window::{Grid, Region, corner_of, extent_of, offset, strides};
+use crate::kernels::window::{Axis, Geometry, Grid, Region, corner_of, extent_of, offset, strides};
 
 #[derive(Debug)]
 pub(super) struct Direct {
@@ -38,6 +38,11 @@ impl Direct {
     }
 
     pub fn run(&self, call: Call, out: &mut [f32]) {
+        // Without windows, tasks can end in the middle of a row, and so be of equal size.
+        let in_one_row =
+            Geometry { batch: 1, axes: [Axis::UNIT, Axis::UNIT, Axis::pointwise(call.geometry.output_pixels())] };
+        let is_pointwise = call.geometry.axes.iter().all(|axis| *axis == Axis::pointwise(axis.input));
+        let call = if is_pointwise { Call { geometry: &in_one_row, ..call } } else { call };
         let (extent, channels) = (call.geometry.output_extent(), self.filter.outputs);
         let epilogue = call.epilogue(self.layout.isa, channels);
         let split = Split::of_product(extent, channels, self.granule(), call.threads);

@@ -10,7 +10,6 @@ use crate::kernels::window::{Geometry, Grid, Region, extent_of, volume};
 
 /// The size of a piece, in vectors: a small part of the second-level cache, which tends to grow with the vectors.
 const PIECE_VECTORS: usize = 3 << 10;
-const FOLLOW_OVERHEAD: usize = 2;
 
 /// Fills a grid with a region and some channels of the first step's output.
 type Produce<'a> = dyn Fn(Grid, &Region, Range<usize>) + Sync + 'a;
@@ -31,7 +30,7 @@ impl Follower<'_> {
             computed_pixels: &|extent| self.source_pixels(extent),
             max_pixels: usize::MAX,
             max_width: piece / self.source_pixels([1, 1, extent[2].min(2), extent[3]]),
-            pixel_overhead: FOLLOW_OVERHEAD,
+            pixel_overhead: 2,
             ..Needs::of_product(granule)
         };
         let split = Split::new(extent, channels, &needs, threads);

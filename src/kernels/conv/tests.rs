@@ -184,6 +184,17 @@ fn depthwise_convolutions_match_the_definition() {
 }
 
 #[test]
+fn narrow_groups_match_the_definition() {
+    let random = &mut Rng::with_seed(9);
+    for case in 0..cases(8) {
+        let (width, groups) = ([4, 8][case % 2], random.usize(2..20));
+        let axes = [Axis::UNIT, random_axis(random, 3, 3), random_axis(random, 4, 3)];
+        let shape = Shape::new(1, axes, groups, width, width);
+        Case::new(random, shape).check(random);
+    }
+}
+
+#[test]
 fn a_convolution_into_a_depthwise_one_matches_the_two_in_turn() {
     let random = &mut Rng::with_seed(4);
     for _ in 0..cases(25) {
@@ -223,13 +234,20 @@ fn winograd_convolutions_match_the_definition() {
 }
 
 #[test]
-fn winograd_keeps_infinities_and_nan_where_they_belong() {
+fn winograd_keeps_outliers_where_they_belong() {
     let random = &mut Rng::with_seed(6);
     let same = Axis { size: 3, pad: 1, ..Axis::pointwise(8) };
-    for special in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN] {
+    for special in [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 1e30, -1e6] {
         let mut case = Case::new(random, Shape::new(1, [Axis::UNIT, same, same], 1, 16, 16));
-        case.input[random.usize(..8 * 8 * 16)] = special;
-        case.check(random);
+        case.input[(6 * 8 + 1) * 16] = special;
+        let Shape { geometry, .. } = case.shape;
+        check_everywhere(
+            &case.shape.naive([Some(&case.input), Some(&case.weights), None]),
+            &special,
+            |out, threads| {
+                case.conv().run(&case.input, &geometry, &[], None, out, threads);
+            },
+        );
     }
 }
 

@@ -10,15 +10,17 @@ use crate::kernels::memory::CACHE_LINE;
 use crate::kernels::simd::Isa;
 use crate::kernels::split::part;
 
-/// How much of the depth is summed before the next panel's turn.
+/// The limits on the part of a panel that is summed in one go. It stays in the second-level cache along with the next.
 const MAX_DEPTH: usize = 1024;
 const PANEL_VALUES: usize = 32 << 10;
-const COLD_OUTPUT: usize = 320 << 10;
+/// The part of the left operand that stays there while the panels pass.
 const BLOCK_VALUES: usize = 64 << 10;
-/// Weights of at most this many values stay in the second-level cache.
+/// Weights of at most this many values stay there altogether. Few rows at a time then keep the writes sequential.
 const SMALL_WEIGHTS: usize = 32 << 10;
 const FEW_ROWS: usize = 96;
 const MANY_ROWS: usize = 256;
+/// An output of more values than this has left the second-level cache since it was last used.
+const COLD_OUTPUT: usize = 320 << 10;
 
 /// A left operand, whose rows may be scattered and in pieces, as the windows of a convolution are.
 #[derive(Clone, Copy)]
@@ -82,12 +84,12 @@ pub(in crate::kernels) unsafe fn multiply(
     let depth = right.layout.depth;
     assert!(left.segments.len() * left.segment_len == depth && columns.end <= right.layout.columns);
     let pieces = if left.count <= 4 { 1 } else { left.pieces(MAX_DEPTH.min(PANEL_VALUES / right.layout.panel_width)) };
-    // Where the weights stay in the second-level cache, few rows at a time keep the reads and writes sequential.
-    let max_rows = if depth * columns.len() <= SMALL_WEIGHTS { FEW_ROWS } else { MANY_ROWS };
     let max_rows = if columns.len() <= right.layout.panel_width {
         left.count.max(1)
+    } else if depth * columns.len() <= SMALL_WEIGHTS {
+        FEW_ROWS
     } else {
-        max_rows.min(BLOCK_VALUES * pieces / depth.max(1)).max(FEW_ROWS)
+        (BLOCK_VALUES * pieces / depth).clamp(FEW_ROWS, MANY_ROWS)
     };
     let blocks = left.count.div_ceil(max_rows);
     for block in 0..blocks {

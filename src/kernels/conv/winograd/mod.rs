@@ -1,8 +1,8 @@
 //! Winograd convolution, F(2×2, 3×3) and F(4×4, 3×3), over height and width. A filter's depth is summed directly.
 //!
-//! The transforms mix the pixels of a tile, so an infinity or a NaN would spread to outputs that do not read it. A run
-//! that produces one is therefore abandoned, and the direct method does the work instead.
+//! A run whose outputs are not finite, or differ widely in size, is abandoned, and the direct method does the work instead.
 
+mod magnitudes;
 mod run;
 mod tile;
 mod transforms;

@@ -1,9 +1,9 @@
 //! Runs a Winograd convolution: each task transforms some tiles, multiplies them point by point, and transforms back.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 
+use super::magnitudes::Magnitudes;
 use super::tile::{InputTile, OutputTile, Store};
 use super::{CHANNEL_BLOCK, Chosen, block_layout};
 use crate::kernels::conv::Call;
@@ -19,6 +19,8 @@ use crate::kernels::window::{Grid, Region, corner_of, offset, strides};
 /// The most planes of a volume that are stacked. They share the transforms of the planes that they read.
 const MAX_STACK: usize = 16;
 
+/// Each task reads all its weights. Up to this many come from the cache, and tasks are small enough to keep their tiles
+/// there too. More come from main memory, and it takes more tiles to hide that.
 const LARGE_WEIGHTS: usize = 1 << 20;
 const FEW_TILES: usize = 36;
 const MANY_TILES: usize = 64;
@@ -57,7 +59,7 @@ impl Chosen<'_> {
         self.pool.is_some()
     }
 
-    /// Returns false, with `out` spoilt, if a value was not finite.
+    /// Returns false if `out` cannot be trusted.
     pub fn run(&self, call: Call, out: &mut [f32]) -> bool {
         let (filter, isa, extent) = (&self.direct.filter, self.direct.layout.isa, self.extent);
         let pooled_planes = self.pool.map_or(1, |pool| pool.geometry.axes[0].size);
@@ -79,14 +81,13 @@ impl Chosen<'_> {
             read_planes: stack_planes + filter.size[0] - 1,
             row_len: filter.inputs.next_multiple_of(isa.lanes()),
         };
-        let (split, finite) = (run.split(), AtomicBool::new(true));
+        let (split, all) = (run.split(), Mutex::new(Magnitudes::default()));
         call.threads.run(split.tasks(), &|task| {
             let ([.., stacks], channels) = split.task(task);
-            if finite.load(Relaxed) && !run.task(stacks, channels) {
-                finite.store(false, Relaxed);
-            }
+            let seen = run.task(stacks, channels);
+            all.lock().unwrap_or_else(PoisonError::into_inner).merge(seen);
         });
-        finite.into_inner()
+        all.into_inner().is_ok_and(|all| all.are_even())
     }
 }
 
@@ -97,9 +98,7 @@ impl Run<'_> {
 
     fn split(&self) -> Split {
         let outputs = self.chosen.direct.filter.outputs;
-        // Small weights are read again for every few tiles, which then stay in cache. Large ones are read seldom.
-        let weights = self.chosen.weights.len();
-        let rows = if weights > LARGE_WEIGHTS { MANY_TILES } else { FEW_TILES };
+        let rows = if self.chosen.weights.len() > LARGE_WEIGHTS { MANY_TILES } else { FEW_TILES };
         let needs = Needs {
             max_pixels: rows.div_ceil(self.stack_planes) * self.stack_planes,
             computed_pixels: &|extent| extent[3] * self.stack_planes,
@@ -121,19 +120,21 @@ impl Run<'_> {
         region
     }
 
-    fn task(&self, stacks: Range<usize>, channels: Range<usize>) -> bool {
+    fn task(&self, stacks: Range<usize>, channels: Range<usize>) -> Magnitudes {
+        let mut seen = Magnitudes::default();
         let (direct, rows) = (self.chosen.direct, stacks.len() * self.stack_planes);
         Points::with_scratch(self.points(), stacks.len() * self.read_planes * self.row_len, |mut inputs| {
             self.transform_inputs(stacks.clone(), &mut inputs);
             let width = CHANNEL_BLOCK.min(direct.filter.outputs.next_multiple_of(MAX_LANES));
             Points::with_scratch(self.points(), rows * width, |mut products| {
-                channels.step_by(CHANNEL_BLOCK).all(|first| {
+                for first in channels.step_by(CHANNEL_BLOCK) {
                     self.multiply(&inputs, stacks.len(), first, &mut products, width);
                     let channels = first..direct.filter.outputs.min(first + CHANNEL_BLOCK);
-                    self.transform_outputs(stacks.clone(), channels, &products, width)
-                })
+                    seen.merge(self.transform_outputs(stacks.clone(), channels, &products, width));
+                }
             })
-        })
+        });
+        seen
     }
 
     fn transform_inputs(&self, stacks: Range<usize>, inputs: &mut Points) {
@@ -208,15 +209,20 @@ impl Run<'_> {
         });
     }
 
-    /// Tells whether all was finite.
-    fn transform_outputs(&self, stacks: Range<usize>, channels: Range<usize>, products: &Points, width: usize) -> bool {
+    fn transform_outputs(
+        &self,
+        stacks: Range<usize>,
+        channels: Range<usize>,
+        products: &Points,
+        width: usize,
+    ) -> Magnitudes {
         let (epilogue, pool) = (&self.epilogue, self.chosen.pool);
         let window = pool.map_or([1; 4], |pool| pool.geometry.all_axes().map(|axis| axis.size));
         let keeps_order = epilogue.residual.is_none() && epilogue.rest.is_empty();
         let pool_after = pool.filter(|pool| !(pool.kind == PoolKind::Max && window[2..] == [2, 2] && keeps_order));
         let pixel_strides = strides(self.call.geometry.output_extent(), 1);
         with_scratch(window[1] * self.points() * channels.len(), |unpooled| {
-            let mut finite = true;
+            let mut seen = Magnitudes::default();
             for (index, stack) in stacks.enumerate() {
                 let [image, planes, rows, columns] = self.region(stack);
                 for first in planes.clone().step_by(window[1]) {
@@ -241,7 +247,7 @@ impl Run<'_> {
                             row_pixels: pixel_strides[2],
                         };
                         // SAFETY: these outputs belong to this task alone.
-                        finite &= unsafe { self.write_tile(&tile, &channels) };
+                        seen.add(unsafe { self.write_tile(&tile, &channels) });
                     }
                     if let Some(pool) = pool_after {
                         // SAFETY: the windows lie within the region, and their outputs belong to this task alone.
@@ -249,15 +255,16 @@ impl Run<'_> {
                     }
                 }
             }
-            finite
+            seen
         })
     }
 
-    unsafe fn write_tile(&self, tile: &OutputTile, channels: &Range<usize>) -> bool {
+    /// Returns the sum of the squares of the outputs before the epilogue.
+    unsafe fn write_tile(&self, tile: &OutputTile, channels: &Range<usize>) -> f32 {
         let epilogue = &self.epilogue;
         // SAFETY: the caller vouches for the tile's outputs. Where steps remain, each of them was stored.
         unsafe {
-            let finite = match self.chosen.tile {
+            let squares = match self.chosen.tile {
                 2 => with_simd!(epilogue.isa, |s| tile.transform::<_, 4>(s, epilogue, channels)),
                 _ => with_simd!(epilogue.isa, |s| tile.transform::<_, 6>(s, epilogue, channels)),
             };
@@ -270,7 +277,7 @@ impl Run<'_> {
                     channels.clone(),
                 );
             }
-            finite
+            squares
         }
     }
 }

@@ -88,26 +88,20 @@ pub(super) struct OutputTile<'a> {
 }
 
 impl OutputTile<'_> {
-    /// Applies the fused steps of the epilogue, and tells whether all was finite before them.
+    /// Applies the fused steps of the epilogue, and returns the sum of the squares of the outputs before them.
     ///
     /// # Safety
     /// `out` must hold what the tile stores, which nothing else may use meanwhile.
     #[inline(always)]
-    pub unsafe fn transform<S: Simd, const N: usize>(
-        &self,
-        s: S,
-        epilogue: &Epilogue,
-        channels: &Range<usize>,
-    ) -> bool {
+    pub unsafe fn transform<S: Simd, const N: usize>(&self, s: S, epilogue: &Epilogue, channels: &Range<usize>) -> f32 {
         assert!((N * N - 1) * self.point_stride + channels.len() <= self.points.len());
-        // Stays zero until it meets an infinity or a NaN.
-        let (mut probe, mut column) = (s.zero(), 0);
+        let (mut squares, mut column) = (s.zero(), 0);
         let (whole, plain) = (Self { extent: [N - 2; 2], ..*self }, Epilogue { residual: None, ..*epilogue });
         // SAFETY: the caller's promise is passed on. The first loop has constant sizes, which spares it most branches.
         unsafe {
             while self.extent == whole.extent && epilogue.residual.is_none() && column + S::LANES <= channels.len() {
                 let total = whole.transform_vector::<S, N>(s, &plain, column, channels.start + column, S::LANES);
-                (probe, column) = (s.mul_add(total, s.zero(), probe), column + S::LANES);
+                (squares, column) = (s.add(squares, total), column + S::LANES);
             }
             while column < channels.len() {
                 let total = self.transform_vector::<S, N>(
@@ -117,13 +111,12 @@ impl OutputTile<'_> {
                     channels.start + column,
                     channels.len() - column,
                 );
-                (probe, column) = (s.mul_add(total, s.zero(), probe), column + S::LANES);
+                (squares, column) = (s.add(squares, total), column + S::LANES);
             }
         }
-        s.sum(probe) == 0.0
+        s.sum(squares)
     }
 
-    /// Returns the sum of the outputs before the epilogue.
     #[inline(always)]
     unsafe fn transform_vector<S: Simd, const N: usize>(
         &self,
@@ -151,8 +144,8 @@ impl OutputTile<'_> {
             repeat!(x < N - 2 => if x < self.extent[1] {
                 repeat!(r < N => line[r] = rows[r][x]);
                 line = transforms::output(s, line);
-                let mut subtotal = line[0];
-                repeat!(y < N - 3 => subtotal = s.add(subtotal, line[y + 1]));
+                let mut subtotal = s.mul(line[0], line[0]);
+                repeat!(y < N - 3 => subtotal = s.mul_add(line[y + 1], line[y + 1], subtotal));
                 total = s.add(total, subtotal);
                 if self.store == Store::Each {
                     repeat!(y < N - 2 => if y < self.extent[0] {
