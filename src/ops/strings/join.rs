@@ -87,7 +87,8 @@ fn reduce(call: &mut Call, separator: &[u8], keeps: bool) -> Result<()> {
     let axes = distinct_axes(&axes.ints()?, input.rank())?;
     let shape: Shape = reduced(input.shape(), &axes, keeps.then_some(1)).collect();
     // The axis that is listed first varies fastest.
-    let order: Shape = (0..input.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().rev().copied()).collect();
+    let order: Shape =
+        (0..input.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().rev().copied()).collect();
     let (view, texts) = (View::of(input.shape()).permuted(&order), input.strings()?);
     let (mut parts, count) = (view.positions().map(|position| texts.get(position)), element_count(&shape)?);
     produce(call, &shape, |strings| {
@@ -100,10 +101,10 @@ fn join_segments(call: &mut Call, separator: &[u8]) -> Result<()> {
     let (count, row) = (scalar_size(count, "num_segments")?, row_shape(input, ids)?);
     let (shape, width): (Shape, _) = ([count].iter().chain(row).copied().collect(), element_count(row)?);
     let (texts, ids) = (input.strings()?, ids.indices()?);
-    if let Some(id) = ids.iter().find(|&id| id >= count as i64) {
-        bail!("the segment id {id} is not below num_segments, {count}");
+    if let Some(id) = ids.iter().find(|id| !(0..count as i64).contains(id)) {
+        bail!("the segment id {id} is not in [0, {count})");
     }
-    let mut order: Vec<usize> = (0..ids.len()).filter(|&entry| ids.get(entry) >= 0).collect();
+    let mut order: Vec<usize> = (0..ids.len()).collect();
     order.sort_by_key(|&entry| ids.get(entry));
     let start = |segment: usize| order.partition_point(|&entry| ids.get(entry) < segment as i64);
     produce(call, &shape, |strings| {

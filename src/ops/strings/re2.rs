@@ -14,7 +14,8 @@ pub fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
     let invalid = |cause: &str| Error::invalid(format_args!("the pattern \"{}\" {cause}", pattern.escape_ascii()));
     let respelled = std::str::from_utf8(pattern).ok().and_then(respell).ok_or_else(|| invalid("is not valid"))?;
     let build = |text: &str| {
-        Regex::new(text).map_err(|error| invalid(&format!("has an {}", error.to_string().lines().last().unwrap_or("error"))))
+        Regex::new(text)
+            .map_err(|error| invalid(&format!("has an {}", error.to_string().lines().last().unwrap_or("error"))))
     };
     let regex = build(&respelled)?;
     if whole { build(&format!(r"\A(?:{respelled})\z")) } else { Ok(regex) }
@@ -30,7 +31,10 @@ impl Item<'_> {
     fn write(&self, out: &mut String) {
         match self {
             Self::Literal(character) => _ = write!(out, r"\x{{{:x}}}", u32::from(*character)),
-            Self::Class(text) => out.push_str(text),
+            Self::Class(text) => match text.split_once("{^") {
+                Some((escape, name)) => out.extend([if escape == r"\p" { r"\P{" } else { r"\p{" }, name]),
+                None => out.push_str(text),
+            },
         }
     }
 }
@@ -54,7 +58,8 @@ fn until<'a>(rest: &mut &'a str, end: &str) -> Option<&'a str> {
 
 fn respell(mut rest: &str) -> Option<String> {
     let (rest, mut out) = (&mut rest, String::new());
-    let replacements = [(r"\b", r"(?-u:\b)"), (r"\B", r"(?-u:\B)"), (r"\C", "(?s-u:.)"), (r"\A", r"\A"), (r"\z", r"\z")];
+    let replacements =
+        [(r"\b", r"(?-u:\b)"), (r"\B", r"(?-u:\B)"), (r"\C", "(?s-u:.)"), (r"\A", r"\A"), (r"\z", r"\z")];
     while !rest.is_empty() {
         if let Some((_, spelling)) = replacements.iter().find(|(escape, _)| eat(rest, escape)) {
             out.push_str(spelling);
@@ -63,8 +68,11 @@ fn respell(mut rest: &str) -> Option<String> {
             quoted.chars().for_each(|character| Item::Literal(character).write(&mut out));
         } else if eat(rest, "[") {
             class(rest, &mut out)?;
-        } else if let Some(repetition) = repetition(rest) {
-            out.push_str(repetition);
+        } else if let Some(repetition) = take_repetition(rest) {
+            out.extend([repetition, if eat(rest, "?") { "?" } else { "" }]);
+            if take_repetition(rest).is_some() {
+                return None;
+            }
         } else if rest.starts_with(['\\', '{', '}', ']']) {
             item(rest)?.write(&mut out);
         } else {
@@ -74,8 +82,11 @@ fn respell(mut rest: &str) -> Option<String> {
     Some(out)
 }
 
-/// Takes `{n}`, `{n,}` or `{n,m}`.
-fn repetition<'a>(rest: &mut &'a str) -> Option<&'a str> {
+/// Takes `*`, `+`, `?`, `{n}`, `{n,}` or `{n,m}`.
+fn take_repetition<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    if let Some(sign) = ["*", "+", "?"].into_iter().find(|sign| eat(rest, sign)) {
+        return Some(sign);
+    }
     let inner = rest.strip_prefix('{')?;
     let bounds = &inner[..inner.find(|c: char| !c.is_ascii_digit() && c != ',')?];
     let is_sound = !bounds.is_empty() && !bounds.starts_with(',') && bounds.matches(',').count() <= 1;
@@ -121,7 +132,11 @@ fn item<'a>(rest: &mut &'a str) -> Option<Item<'a>> {
         'w' => Item::Class("[0-9A-Za-z_]"),
         'W' => Item::Class("[^0-9A-Za-z_]"),
         'p' | 'P' => {
-            if eat(rest, "{") { until(rest, "}").map(drop)? } else { next(rest).map(drop)? }
+            if eat(rest, "{") {
+                until(rest, "}").map(drop)?
+            } else {
+                next(rest).map(drop)?
+            }
             Item::Class(&start[..start.len() - rest.len()])
         }
         'x' if eat(rest, "{") => code(until(rest, "}")?, 16)?,
@@ -161,7 +176,7 @@ mod tests {
 
     #[test]
     fn what_re2_refuses_is_refused() {
-        for pattern in [r"(a)\1", "[a", "a)(b", r"\y", r"\", r"\xé1"] {
+        for pattern in [r"(a)\1", "[a", "a)(b", "a**", r"\y", r"\", r"\xé1"] {
             assert!(compile(pattern.as_bytes(), true).is_err(), "{pattern}");
         }
     }

@@ -55,7 +55,8 @@ fn prepare_print(setup: &Setup) -> Result<Box<dyn Kernel>> {
 
 fn prepare_format(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let (template, placeholder): (&str, &str) = (setup.attr("template")?, setup.attr("placeholder")?);
-    let (parts, count): (Vec<String>, _) = (template.split(placeholder).map(String::from).collect(), setup.inputs.len());
+    let (parts, count): (Vec<String>, _) =
+        (template.split(placeholder).map(String::from).collect(), setup.inputs.len());
     ensure!(parts.len() == count + 1, "the template has {} placeholders for {count} inputs", parts.len() - 1);
     let ends = setup.attr("summarize").unwrap_or(usize::MAX);
     kernel(move |call| {
@@ -72,7 +73,9 @@ fn prepare_format(setup: &Setup) -> Result<Box<dyn Kernel>> {
 
 /// Writes a tensor that lies `depth` brackets deep, with only the first and last `ends` items along each axis.
 fn summarize(tensor: &Tensor, depth: usize, ends: usize, text: &mut StringBuffer) -> Result<()> {
-    let Some((&count, inner)) = tensor.shape().split_first() else { return write_scalar(tensor, depth > 0, text) };
+    let Some((&count, inner)) = tensor.shape().split_first() else {
+        return if ends > 0 { write_scalar(tensor, text) } else { Ok(()) };
+    };
     let gap = if inner.is_empty() { " ".into() } else { "\n".repeat(inner.len()) + &" ".repeat(depth + 1) };
     let (head, tail) = (0..ends.min(count), ends.max(count.saturating_sub(ends))..count);
     let elided = (head.end < tail.start.min(count)).then_some(None);
@@ -87,20 +90,21 @@ fn summarize(tensor: &Tensor, depth: usize, ends: usize, text: &mut StringBuffer
     text.write(b"]")
 }
 
-fn write_scalar(scalar: &Tensor, quotes: bool, text: &mut StringBuffer) -> Result<()> {
+fn write_scalar(scalar: &Tensor, text: &mut StringBuffer) -> Result<()> {
     match scalar.dtype() {
         DType::Bool => text.write(if scalar.item()? { b"1" } else { b"0" }),
         DType::String => {
-            let quote: &[u8] = if quotes { b"\"" } else { b"" };
-            text.write(quote)?;
+            text.write(b"\"")?;
             for &byte in scalar.bytes() {
                 match byte {
-                    b'\n' | b'\r' | b'\t' | b'"' | b'\'' | b'\\' => text.write(byte.escape_ascii().to_string().as_bytes())?,
+                    b'\n' | b'\r' | b'\t' | b'"' | b'\'' | b'\\' => {
+                        text.write(byte.escape_ascii().to_string().as_bytes())?
+                    }
                     ..b' ' | 0x7f => text.write(format!("\\{byte:03o}").as_bytes())?,
                     _ => text.write(&[byte])?,
                 }
             }
-            text.write(quote)
+            text.write(b"\"")
         }
         dtype if dtype.size().is_some() => {
             let mut digits = StringBuffer::default();
