@@ -24,6 +24,7 @@ pub use model::{Model, Selection};
 pub use ops::Target;
 pub use optimize::{Miss, OptimizeOptions, Report};
 pub use tensor::{DType, Element, Tensor};
+pub use verify::{DiffOptions, OutputDifference, Verification, VerifyOptions, assert_same_graph};
 
 /// For this project's own binary, sister crates, benchmarks and fuzzers. Anything here may change in any release.
 #[doc(hidden)]

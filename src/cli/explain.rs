@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use serde_json::{Value, json};
 
 use super::args::ModelArgs;
 use super::console::{BOLD, Console, DIM};
 use super::rewrites::RewriteArgs;
 use crate::error::Result;
 use crate::optimize::{Catalog, Miss, Purpose, optimize};
+use crate::report::miss_as_json;
 
 const SHOWN_MISSES: usize = 20;
 
@@ -50,7 +50,7 @@ impl Explain {
         let mut misses = console.progress("Matching", || optimize(model, &options, Purpose::Explain))?.1.misses;
         misses.retain(|miss| only.is_empty() || only.contains(&miss.rule.as_str()));
         if self.json {
-            return console.print_json(&misses.iter().map(as_json).collect::<Vec<_>>());
+            return console.print_json(&misses.iter().map(miss_as_json).collect::<Vec<_>>());
         }
         if misses.is_empty() {
             return console.print("No rule nearly matched.");
@@ -70,8 +70,4 @@ fn as_text(Miss { rule, file, line, expected, found, nodes, .. }: &Miss) -> Stri
     format!(
         "{BOLD}{rule}{BOLD:#} at `{node}`{others} {DIM}({file}:{line}){DIM:#}\n  expected: {expected}\n  found:    {found}\n"
     )
-}
-
-fn as_json(Miss { rule, file, line, expected, found, nodes, .. }: &Miss) -> Value {
-    json!({"rule": rule, "file": file, "line": line, "expected": expected, "found": found, "nodes": nodes})
 }

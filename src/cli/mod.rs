@@ -4,12 +4,14 @@ mod args;
 mod bench;
 mod console;
 mod convert;
+mod diff;
 mod explain;
 mod inspect;
 mod optimize;
 mod passes;
 mod rewrites;
 mod run;
+mod verify;
 
 use std::ffi::OsString;
 
@@ -43,10 +45,12 @@ struct Arguments {
 enum Command {
     Optimize(optimize::Optimize),
     Run(run::Run),
+    Verify(verify::Verify),
     Bench(bench::Bench),
     Inspect(inspect::Inspect),
     Explain(explain::Explain),
     Convert(convert::Convert),
+    Diff(diff::Diff),
     Passes(passes::Passes),
     /// Print a script that completes this command in a shell
     #[command(
@@ -63,6 +67,8 @@ impl Command {
         match self {
             Self::Optimize(command) => command.execute(console),
             Self::Run(command) => command.execute(console),
+            Self::Verify(command) => command.execute(console),
+            Self::Diff(command) => command.execute(console),
             Self::Bench(command) => command.execute(console),
             Self::Inspect(command) => command.execute(console),
             Self::Convert(command) => command.execute(console),

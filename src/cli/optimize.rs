@@ -1,23 +1,22 @@
 //! `graphfuse optimize`: rewrites a model, saves it, and says what changed.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::args::ModelArgs;
-use super::console::{BOLD, Console};
+use super::console::Console;
 use super::rewrites::RewriteArgs;
-use crate::error::Result;
+use super::verify::ComparisonArgs;
+use crate::error::{Result, ensure};
 use crate::format;
-use crate::ops::Target;
-use crate::optimize::Report;
-
-const SHOWN_VARIABLES: usize = 5;
+use crate::optimize::Catalog;
+use crate::report::{Findings, Form, Summary};
+use crate::verify::{VerifyOptions, optimize_verified};
 
 const EXAMPLES: &str = "\
 Examples:
-  graphfuse optimize saved_model/ -o optimized/
+  graphfuse optimize saved_model/ -o optimized/ --verify --report report.html
   graphfuse optimize saved_model/ -o optimized/ --target tensorflow --keep-variables
   graphfuse optimize frozen.pb -o fused.pb --outputs scores --set is_training=false";
 
@@ -33,50 +32,52 @@ pub struct Optimize {
     /// Drop the object graph of a TF2 export, and all that only it needs
     #[arg(long)]
     serving_only: bool,
+    /// Run the model before and after, and write nothing if the answers differ
+    #[arg(long)]
+    verify: bool,
+    /// Write what changed to a .json file or a self-contained .html page
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     rewrites: RewriteArgs,
+    #[command(flatten)]
+    comparison: ComparisonArgs,
     #[command(flatten)]
     selection: ModelArgs,
 }
 
 impl Optimize {
     pub fn execute(self, console: &Console) -> Result<()> {
+        let form = self.report.as_deref().map(Form::of).transpose()?;
+        ensure!(self.verify || !self.comparison.has_feeds(), Usage: "--feed is for --verify, which is not given");
         let model = self.selection.load(&self.model, console)?;
         self.selection.note_outputs(&model, console);
         let mut options = self.rewrites.options(&model, &self.selection)?;
         options.serving_only = self.serving_only;
         options.freeze = model.envelope.export.is_some() && format::is_graph_def_path(&self.output);
-        let (optimized, report) = console.progress("Optimizing", || model.optimize(&options))?;
+        options.explain = form.is_some();
+        let (optimized, report, verification) = if self.verify {
+            let verifying =
+                VerifyOptions { measures_speed: true, ..self.comparison.options(&model, &self.selection, console)? };
+            let verified =
+                console.progress("Optimizing and comparing", || optimize_verified(model, &options, &verifying));
+            verified.map(|(model, report, verification)| (model, report, Some(verification)))?
+        } else {
+            console.progress("Optimizing", || model.optimize(&options)).map(|(model, report)| (model, report, None))?
+        };
         console.progress("Writing the model", || format::save(&optimized, &self.output))?;
+
+        if let (Some(path), Some(form)) = (&self.report, form) {
+            let (model_name, listings) = (&self.model.display().to_string(), &Catalog::load(&options)?.listings());
+            let text =
+                Findings { model_name, report: &report, listings, verification: verification.as_ref() }.render(form);
+            format::write_file(path, |file| file.write_all(text.as_bytes()))?;
+        }
         report.notes.iter().for_each(|note| console.note(note));
-        if console.is_quiet() { Ok(()) } else { console.print(Summary(&report)) }
-    }
-}
-
-struct Summary<'a>(&'a Report);
-
-impl fmt::Display for Summary<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let report = self.0;
-        writeln!(f, "{BOLD}{} nodes -> {}{BOLD:#}", report.nodes_before(), report.nodes_after())?;
-        report.rewrites().try_for_each(|(rule, count)| writeln!(f, "{count:>8}  {rule}"))?;
-        if let variables @ [_, ..] = &report.folded_variables[..] {
-            let more = if variables.len() > SHOWN_VARIABLES { ", ..." } else { "" };
-            let shown = variables[..variables.len().min(SHOWN_VARIABLES)].join(", ");
-            writeln!(
-                f,
-                "Variables folded into the graph: {} ({shown}{more}). --keep-variables keeps them.",
-                variables.len()
-            )?;
+        if console.is_quiet() {
+            return Ok(());
         }
-        f.write_str(match report.needs() {
-            Target::Tensorflow => "Loads in graphfuse, and in stock TensorFlow and TensorFlow Serving.",
-            Target::Annc => "Loads in graphfuse, in ANNC's TensorFlow, and in TensorFlow with graphfuse's op library.",
-            Target::Graphfuse => "Loads in graphfuse, and in TensorFlow with graphfuse's op library.",
-        })?;
-        if report.needs() != Target::Tensorflow {
-            f.write_str(" For a stock TensorFlow Serving, use --target tensorflow.")?;
-        }
-        Ok(())
+        console.print(Summary(&report))?;
+        verification.iter().try_for_each(|verification| console.print(verification))
     }
 }

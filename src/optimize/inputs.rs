@@ -7,7 +7,7 @@ use crate::model::Model;
 use crate::ops::{Attr, Effect, Fact, attrs};
 use crate::tensor::Tensor;
 
-pub fn apply(model: &mut Model, options: &OptimizeOptions) -> Result<()> {
+pub fn apply_promises(model: &mut Model, options: &OptimizeOptions) -> Result<()> {
     for (name, sizes) in &options.input_shapes {
         for port in ports_named(model, name)? {
             fix_shape(model, port, sizes).map_err(|error| error.context(format_args!("--input-shape {name}")))?;

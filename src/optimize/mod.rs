@@ -17,6 +17,7 @@ pub mod saved_model;
 
 pub use boundary::Boundary;
 pub use catalog::{Action, Catalog, Context, Family, Listing, Pass};
+pub use inputs::apply_promises;
 pub use optimizer::Optimizer;
 pub use options::OptimizeOptions;
 pub use outcome::{Miss, Report, op_counts};
@@ -65,9 +66,7 @@ impl Session {
 
     /// Like [`Self::new`], with a choice of rewrites. The selection and the limits are those of `options`.
     pub fn optimized(model: &Model, rewrites: &OptimizeOptions, options: &SessionOptions) -> Result<Self> {
-        let mut rewrites = rewrites.clone();
-        (rewrites.selection, rewrites.limits) = (options.selection.clone(), options.limits.clone());
-        rewrites.allowed_folders.clone_from(&options.allowed_folders);
+        let rewrites = rewrites.clone().for_session(options);
         let planned = model
             .interface(&options.selection)
             .and_then(|interface| Self::plan(&optimize(model.clone(), &rewrites, Purpose::Run)?.0, interface, options));
@@ -78,7 +77,7 @@ impl Session {
 pub fn optimize(mut model: Model, options: &OptimizeOptions, purpose: Purpose) -> Result<(Model, Report)> {
     let mut optimizer = Optimizer::new(options, purpose)?;
     optimizer.report.ops_before = op_counts(&model);
-    let rewritten = inputs::apply(&mut model, options).and_then(|()| saved_model::rewrite(&mut model, &mut optimizer));
+    let rewritten = apply_promises(&mut model, options).and_then(|()| saved_model::rewrite(&mut model, &mut optimizer));
     rewritten.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
     let report = optimizer.finish(&model)?;
     Ok((model, report))

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::exec::SessionOptions;
 use crate::limits::Limits;
 use crate::model::Selection;
 use crate::ops::Target;
@@ -54,4 +55,12 @@ pub struct OptimizeOptions {
     /// Makes only the rewrites that pay inside a running TensorFlow.
     #[doc(hidden)]
     pub inside_tensorflow: bool,
+}
+
+impl OptimizeOptions {
+    /// With the selection, the limits and the folders of a session.
+    pub(crate) fn for_session(self, session: &SessionOptions) -> Self {
+        let SessionOptions { selection, limits, allowed_folders, .. } = session.clone();
+        Self { selection, limits, allowed_folders, ..self }
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
-use crate::graph::{Graph, NodeId};
+use crate::graph::{Graph, NodeId, Port};
 
 /// A drawing of more nodes than this shows nothing.
 const MOST_DRAWN_NODES: usize = 80;
@@ -34,8 +34,15 @@ pub type Drawing = Vec<DrawnNode>;
 pub struct DrawnNode {
     pub name: SmolStr,
     pub op: SmolStr,
-    /// For each input: the name of its node, which may lie outside the drawing, and its type and shape.
-    pub inputs: Vec<(SmolStr, String)>,
+    pub inputs: Vec<DrawnInput>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DrawnInput {
+    /// The name of its node, which may lie outside the drawing.
+    pub source: SmolStr,
+    pub type_and_shape: String,
+    pub is_literal: bool,
 }
 
 impl Journal {
@@ -62,7 +69,11 @@ pub(super) fn draw(graph: &Graph, nodes: &[NodeId]) -> Drawing {
     nodes.sort_by_key(|&id| (graph[id].level(), id));
     let drawn = |&id: &NodeId| {
         let inputs = graph[id].inputs().iter().take(MOST_DRAWN_NODES);
-        let inputs = inputs.map(|&input| (graph[input.node].name().clone(), graph.fact(input).to_string())).collect();
+        let drawn = |&input: &Port| {
+            let (source, type_and_shape) = (graph[input.node].name().clone(), graph.fact(input).to_string());
+            DrawnInput { source, type_and_shape, is_literal: graph[input.node].op() == "Const" }
+        };
+        let inputs = inputs.map(drawn).collect();
         DrawnNode { name: graph[id].name().clone(), op: graph[id].op().into(), inputs }
     };
     nodes.iter().map(drawn).collect()

@@ -9,7 +9,7 @@ mod rewriter;
 mod rules;
 
 pub use explain::{NearMiss, near_misses};
-pub use journal::{Drawing, DrawnNode, Entry, Journal};
+pub use journal::{Drawing, DrawnInput, DrawnNode, Entry, Journal};
 pub use matcher::apply_rule;
 pub use patch::{Patch, Refusal};
 pub use rewriter::Rewriter;

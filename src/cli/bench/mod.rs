@@ -18,6 +18,8 @@ use crate::error::Result;
 use crate::exec::Profile;
 use crate::format;
 use crate::kernels::simd::Isa;
+use crate::optimize::apply_promises;
+use crate::verify::feeds;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,6 +53,9 @@ pub struct Bench {
     /// How many threads make calls at once, on one copy of the weights
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     clients: u16,
+    /// The batch size of the random request that is made where no --feed is given
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "feeds", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    batch: u32,
     /// How long to measure
     #[arg(long, value_name = "SECONDS", default_value = "0.75", value_parser = parse_seconds)]
     seconds: Duration,
@@ -94,7 +99,14 @@ impl Bench {
         let rewrites = self.rewrites.options(&model, &self.selection)?;
         let session = plan(&model, (!self.no_optimize).then_some(&rewrites), &options, console)?;
         let startup_ms = began.elapsed().as_secs_f64() * 1e3;
-        let requests = self.evaluation.requests(&session, &options.limits)?;
+        let requests = if self.evaluation.feeds.is_empty() {
+            console.note(format_args!("no --feed given, so a random request is made with --batch {}", self.batch));
+            let mut promised = model.clone();
+            apply_promises(&mut promised, &rewrites)?;
+            vec![feeds::for_timing(&promised, &session, &options, self.batch as usize)?]
+        } else {
+            self.evaluation.requests(&session, &options.limits)?
+        };
         let time =
             |workload: &Workload| console.progress("Timing", || workload.time(self.clients.into(), self.seconds));
 

@@ -1,0 +1,127 @@
+//! `graphfuse verify`: runs two models on the same requests, or one against recorded results.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::args::{EvaluationArgs, ModelArgs};
+use super::console::Console;
+use crate::error::{Result, bail};
+use crate::exec::Session;
+use crate::format;
+use crate::model::Model;
+use crate::verify::{Verification, VerifyOptions, against_recording};
+
+const EXAMPLES: &str = "\
+Examples:
+  graphfuse verify saved_model/ optimized/
+  graphfuse verify saved_model/ optimized/ --feed examples.tfrecord --json
+  graphfuse verify optimized/ results.npz --feed request.json
+
+Without --feed, a SavedModel's warm-up requests and seeded random requests are used.";
+
+/// Run two models on the same requests, and print each output's largest difference
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Verify {
+    /// The model whose answers count
+    #[arg(value_name = "A")]
+    first: PathBuf,
+    /// Another model, or an .npz of recorded results
+    #[arg(value_name = "B")]
+    second: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    comparison: ComparisonArgs,
+    #[command(flatten)]
+    selection: ModelArgs,
+}
+
+/// How to compare two models' answers.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Comparing")]
+pub struct ComparisonArgs {
+    /// A float may differ by atol + rtol * |expected|
+    #[arg(long, value_name = "X", value_parser = parse_tolerance, default_value_t = VerifyOptions::default().rtol)]
+    rtol: f64,
+    /// [default: rtol times the root mean square of the expected output]
+    #[arg(long, value_name = "X", value_parser = parse_tolerance)]
+    atol: Option<f64>,
+    /// Seed the generated requests
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    evaluation: EvaluationArgs,
+}
+
+impl ComparisonArgs {
+    pub fn has_feeds(&self) -> bool {
+        !self.evaluation.feeds.is_empty()
+    }
+
+    pub fn options(&self, model: &Model, selection: &ModelArgs, console: &Console) -> Result<VerifyOptions> {
+        let session = self.evaluation.session_options(selection);
+        let requests = if !self.has_feeds() {
+            console.note(format_args!("no --feed given, so random requests are made from the seed {}", self.seed));
+            Vec::new()
+        } else {
+            self.evaluation.requests(&Session::unoptimized(model, &session)?, &session.limits)?
+        };
+        Ok(VerifyOptions {
+            session,
+            requests,
+            rtol: self.rtol,
+            atol: self.atol,
+            seed: self.seed,
+            measures_speed: false,
+        })
+    }
+}
+
+impl Verify {
+    pub fn execute(self, console: &Console) -> Result<()> {
+        let model = self.selection.load(&self.first, console)?;
+        self.selection.note_outputs(&model, console);
+        let verification = if self.second.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+            self.against_recording(&model, console)?
+        } else {
+            let (other, options) = (
+                self.selection.load(&self.second, console)?,
+                self.comparison.options(&model, &self.selection, console)?,
+            );
+            console.progress("Comparing", || model.verify(&other, &options))?
+        };
+        let verdict = verification.check();
+        if self.json {
+            let mut json = serde_json::json!(verification);
+            json["passed"] = verdict.is_ok().into();
+            console.print_json(&json)?;
+        } else {
+            console.print(&verification)?;
+        }
+        verdict
+    }
+
+    fn against_recording(&self, model: &Model, console: &Console) -> Result<Verification> {
+        let options = self.comparison.options(model, &self.selection, &Console::new(true))?;
+        let session = Session::unoptimized(model, &options.session)?;
+        let request = match &options.requests[..] {
+            [request] => request.clone(),
+            [] if !session.inputs().iter().any(|input| input.is_required()) => Vec::new(),
+            _ => bail!(Usage: "recorded results belong to one request; give that with --feed"),
+        };
+        let recorded = format::read_arrays(&self.second, &options.session.limits)?;
+        let outputs =
+            console.progress("Running", || session.run_with(request, &self.comparison.evaluation.run_options()));
+        against_recording(&outputs.map_err(|error| error.in_file(&self.first))?, &recorded, &options)
+    }
+}
+
+fn parse_tolerance(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|value: &f64| *value >= 0.0)
+        .ok_or_else(|| "expected a number that is not negative, such as 1e-5".into())
+}

@@ -1,0 +1,54 @@
+//! Optimizes, verifies, and on a mismatch finds the rewrite at fault.
+
+use super::{Verification, VerifyOptions};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Model;
+use crate::optimize::{OptimizeOptions, Report, apply_promises};
+
+/// Like [`Model::optimize`], but an error unless the result gives the original's answers.
+pub fn optimize_verified(
+    model: Model,
+    options: &OptimizeOptions,
+    verifying: &VerifyOptions,
+) -> Result<(Model, Report, Verification)> {
+    // What `--set` and `--input-shape` promise holds for the original too.
+    let mut reference = model.clone();
+    apply_promises(&mut reference, options)?;
+    let (optimized, report) = model.clone().optimize(options)?;
+    let verification = reference.verify(&optimized, verifying)?;
+    let Some(difference) = verification.first_difference() else {
+        return verification.check().map(|()| (optimized, report, verification));
+    };
+
+    let quick = VerifyOptions { measures_speed: false, ..verifying.clone() };
+    let after = |rewrites| -> Result<(bool, Report)> {
+        let capped = OptimizeOptions {
+            max_rewrites: Some(rewrites),
+            require: Vec::new(),
+            dump: None,
+            explain: false,
+            ..options.clone()
+        };
+        let (partly, report) = model.clone().optimize(&capped)?;
+        Ok((reference.verify(&partly, &quick)?.first_difference().is_none(), report))
+    };
+    let (mut good, mut bad, mut culprit) = (0, report.journal.total, report.journal.latest);
+    let is_deterministic = after(0)?.0;
+    while is_deterministic && bad - good > 1 {
+        let middle = good + (bad - good) / 2;
+        match after(middle)? {
+            (true, _) => good = middle,
+            (false, report) => (bad, culprit) = (middle, report.journal.latest),
+        }
+    }
+    let cause = match culprit.filter(|_| is_deterministic) {
+        Some((rule, node)) => format!(
+            "rewrite {bad}, by `{rule}` at `{node}`, is the first that changes it; avoid it with --disable {rule}"
+        ),
+        None => "they differ even before any rewrite, so the model may be random".into(),
+    };
+    Err(Error::new(
+        ErrorKind::Mismatch,
+        format_args!("the optimized model gives other answers, so nothing was written: {difference}; {cause}"),
+    ))
+}

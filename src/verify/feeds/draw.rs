@@ -1,0 +1,181 @@
+//! Draws the tensors of one request.
+
+use fastrand::Rng;
+use prost::Message;
+
+use super::example::{Entry, Example, Floats, Ids, Lists, Words};
+
+use super::demands::{Demand, Feature, Role};
+use crate::error::{Result, bail};
+use crate::limits::Limits;
+use crate::ops::Fact;
+use crate::tensor::{BufferPool, DType, Tensor, dispatch, element_count};
+
+/// Where nothing bounds an id.
+const SOME_IDS: i64 = 1000;
+
+/// The sizes of one request, and how adventurous its values are.
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    pub batch: usize,
+    /// For an open size other than the first. Images get 8 times as much.
+    pub length: usize,
+    /// Small ids, positive floats and nothing missing, for a model that refuses more.
+    pub is_tame: bool,
+}
+
+pub struct Drawer {
+    rng: Rng,
+    style: Style,
+    /// How many entries each row has, in every sparse and ragged input alike so that they all line up.
+    lengths: Vec<usize>,
+    pool: BufferPool,
+}
+
+impl Drawer {
+    pub fn new(seed: u64, style: Style, limits: &Limits) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        // Without a dense shape, a last row that is empty would not be there at all.
+        let shortest = |row: usize| usize::from(style.is_tame || row + 1 == style.batch);
+        let lengths = (0..style.batch).map(|row| rng.usize(shortest(row)..=style.length)).collect();
+        Self { rng, style, lengths, pool: BufferPool::new(limits.clone()) }
+    }
+
+    pub fn tensor(&mut self, fact: &Fact, demand: &Demand) -> Result<Tensor> {
+        let Some(dtype) = fact.dtype else { bail!("its type is not known") };
+        if let Some(structure) = self.structure(fact, demand).filter(|_| matches!(dtype, DType::I32 | DType::I64)) {
+            return Tensor::from_ints(dtype, &structure.0, &structure.1);
+        }
+        let shape = self.shape(fact, demand);
+        let count = element_count(&shape)?;
+        self.pool.limits().check_tensor_bytes(count.saturating_mul(8))?;
+        match dtype {
+            DType::String if !demand.features.is_empty() => Tensor::from_strings(
+                &shape,
+                (0..count).map(|_| self.example(&demand.features)).collect::<Result<Vec<_>>>()?,
+            ),
+            DType::String => Tensor::from_strings(&shape, (0..count).map(|_| self.word(demand, true))),
+            // A scalar is most often a switch for training, or the share that dropout keeps.
+            DType::Bool => {
+                Tensor::new(&shape, &(0..count).map(|_| !shape.is_empty() && self.rng.u8(..4) > 0).collect::<Vec<_>>())
+            }
+            _ => dispatch!(dtype, number, T => {
+                let mut tensor = self.pool.alloc(dtype, &shape)?;
+                for element in tensor.values_mut::<T>()? {
+                    *element = match (dtype.is_float(), shape.is_empty() && demand.bound.is_none()) {
+                        (_, true) => num_traits::cast(1),
+                        (true, _) => num_traits::cast(self.float(demand)),
+                        (false, _) => num_traits::cast(self.id(demand, true)).or_else(|| num_traits::cast(self.rng.u8(..128))),
+                    }
+                    .unwrap_or_default();
+                }
+                Ok(tensor)
+            }),
+        }
+    }
+
+    fn shape(&self, fact: &Fact, demand: &Demand) -> Vec<usize> {
+        let Style { batch, length, .. } = self.style;
+        let rank = fact.rank().or(demand.layout.map(|layout| layout.0)).unwrap_or(1);
+        let open = |axis: usize| match demand.layout {
+            _ if axis == 0 && rank == 1 && demand.is_per_entry => self.lengths.iter().sum(),
+            _ if axis == 0 => batch,
+            Some((_, width)) if axis + 1 == rank => width,
+            _ if rank >= 4 => 8 * length,
+            _ => length,
+        };
+        (0..rank).map(|axis| fact.dim(axis as i64).known().map_or_else(|| open(axis), |size| size as usize)).collect()
+    }
+
+    /// The shape and elements of an input that says where the entries of a sparse or ragged tensor lie.
+    fn structure(&self, fact: &Fact, demand: &Demand) -> Option<(Vec<usize>, Vec<i64>)> {
+        let entries = || {
+            self.lengths
+                .iter()
+                .enumerate()
+                .flat_map(|(row, &length)| (0..length).map(move |at| (row as i64, at as i64)))
+        };
+        let rank_along = |axis| fact.dim(axis).known().map_or(2, |rank| rank as usize).clamp(1, 8);
+        let spread = |rank: usize, first: i64, filler: i64, last: i64| {
+            (0..rank).map(move |axis| {
+                if axis == 0 {
+                    first
+                } else if axis + 1 == rank {
+                    last
+                } else {
+                    filler
+                }
+            })
+        };
+        let elements: Vec<i64> = match (fact.rank(), demand.role) {
+            (Some(2), _)
+                if demand.is_per_entry && fact.dim(1).known().is_none_or(|rank| rank > 1) && demand.bound.is_none() =>
+            {
+                let coordinates = entries().flat_map(|(row, at)| spread(rank_along(1), row, 0, at));
+                return Some((vec![entries().count(), rank_along(1)], coordinates.collect()));
+            }
+            (Some(1) | None, Some(Role::DenseShape)) => {
+                spread(rank_along(0), self.style.batch as i64, 1, self.style.length as i64).collect()
+            }
+            (Some(1) | None, Some(Role::RowOfEntry)) => entries().map(|(row, _)| row).collect(),
+            (Some(1) | None, Some(Role::RowSplits)) => {
+                (0..=self.lengths.len()).map(|row| self.lengths[..row].iter().sum::<usize>() as i64).collect()
+            }
+            _ => return None,
+        };
+        Some((vec![elements.len()], elements))
+    }
+
+    fn is_missing(&mut self) -> bool {
+        !self.style.is_tame && self.rng.u8(..6) == 0
+    }
+
+    /// One key of a table that the value is looked up in, most of the time.
+    fn known_key(&mut self, demand: &Demand) -> Option<Tensor> {
+        let keys = self.rng.choice(&demand.vocabularies)?.tensor().ok().filter(|keys| !keys.is_empty())?;
+        keys.view(self.rng.usize(..keys.len()), &[]).ok().filter(|_| !self.is_missing())
+    }
+
+    fn id(&mut self, demand: &Demand, may_be_padded: bool) -> i64 {
+        if may_be_padded && demand.may_be_missing && self.is_missing() {
+            return -1;
+        }
+        let bound = demand.bound.unwrap_or(SOME_IDS).clamp(1, if self.style.is_tame { 2 } else { i64::MAX });
+        self.known_key(demand).and_then(|key| key.int().ok()).unwrap_or_else(|| self.rng.i64(0..bound))
+    }
+
+    fn float(&mut self, demand: &Demand) -> f32 {
+        match demand.bound {
+            Some(_) => self.id(demand, false) as f32,
+            None if self.style.is_tame || demand.is_per_entry => 0.1 + self.rng.f32(),
+            None => 2.0 * (self.rng.f32() + self.rng.f32() - 1.0),
+        }
+    }
+
+    fn word(&mut self, demand: &Demand, may_be_padded: bool) -> Vec<u8> {
+        match self.known_key(demand).filter(|key| key.dtype() == DType::String) {
+            _ if demand.is_number_text => self.id(demand, false).to_string().into(),
+            _ if may_be_padded && self.is_missing() => Vec::new(),
+            Some(key) => key.bytes().to_vec(),
+            None => format!("word{}", self.rng.u16(..)).into(),
+        }
+    }
+
+    /// A serialized `tf.Example`. Its lists all have one length, since weights must line up with their ids.
+    fn example(&mut self, features: &[Feature]) -> Result<Vec<u8>> {
+        let (mut example, items) =
+            (Example::default(), self.rng.usize(usize::from(self.style.is_tame)..=self.style.length));
+        for Feature { key, dtype, block, repeats, demand } in features {
+            let count = block.saturating_mul(if *repeats { items } else { 1 });
+            self.pool.limits().check_tensor_bytes(count.saturating_mul(8))?;
+            let mut lists = Lists::default();
+            match dtype {
+                DType::String => lists.words = Some(Words((0..count).map(|_| self.word(demand, false)).collect())),
+                DType::F32 => lists.floats = Some(Floats((0..count).map(|_| self.float(demand).abs()).collect())),
+                _ => lists.ids = Some(Ids((0..count).map(|_| self.id(demand, false)).collect())),
+            }
+            example.features.entries.push(Entry { key: key.clone(), lists });
+        }
+        Ok(example.encode_to_vec())
+    }
+}
