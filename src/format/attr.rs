@@ -72,7 +72,9 @@ impl<'a> AttrReader<'a> {
         for field in wire::fields(message) {
             let field = field?;
             match field.number {
-                INT..=TYPE => field.each_scalar(width(field.number), |value| items.push(scalar(field.number, value)))?,
+                INT..=TYPE => {
+                    field.each_scalar(width(field.number), |value| items.push(scalar(field.number, value)))?
+                }
                 BYTES | SHAPE | TENSOR => items.push(self.item(&field)?),
                 FUNC_IN_LIST => items.push(self.function(field.bytes()?)?),
                 _ => self.inexact = true,
@@ -135,7 +137,8 @@ fn encode_item(output: &mut Writer, value: &Attr, function_field: u32, style: St
     match value {
         Attr::Bytes(bytes) => output.shared(BYTES, bytes),
         Attr::Shape(sizes) => {
-            output.message(SHAPE, |shape| tensor::encode_shape(shape, sizes.as_ref().map(|sizes| sizes.iter().copied())));
+            output
+                .message(SHAPE, |shape| tensor::encode_shape(shape, sizes.as_ref().map(|sizes| sizes.iter().copied())));
         }
         Attr::Tensor(constant) => output.message(TENSOR, |output| tensor::encode(output, constant, style))?,
         Attr::Func(function) => output.message(function_field, |output| {
@@ -145,7 +148,9 @@ fn encode_item(output: &mut Writer, value: &Attr, function_field: u32, style: St
         Attr::List(items) => output.message(LIST, |list| {
             for run in items.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b)) {
                 match as_scalar(&run[0]) {
-                    Some((number, _)) => list.packed(number, width(number), run.iter().filter_map(as_scalar).map(|s| s.1)),
+                    Some((number, _)) => {
+                        list.packed(number, width(number), run.iter().filter_map(as_scalar).map(|s| s.1))
+                    }
                     None => run.iter().try_for_each(|item| encode_item(list, item, FUNC_IN_LIST, style))?,
                 }
             }

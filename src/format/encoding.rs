@@ -18,8 +18,9 @@ pub(super) fn as_text(bytes: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         _ => return Ok(is_plain(&bytes[..bytes.len().min(4096)]).then_some(Cow::Borrowed(bytes))),
     };
     let push = |value: u32, byte: &u8| value << 8 | u32::from(*byte);
-    let units =
-        body.chunks(unit).map(|unit| if big_endian { unit.iter().fold(0, push) } else { unit.iter().rev().fold(0, push) });
+    let units = body
+        .chunks(unit)
+        .map(|unit| if big_endian { unit.iter().fold(0, push) } else { unit.iter().rev().fold(0, push) });
     let text: Option<String> = match unit {
         _ if body.len() % unit != 0 => None,
         2 => char::decode_utf16(units.map(|unit| unit as u16)).map(|decoded| decoded.ok()).collect(),

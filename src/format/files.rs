@@ -51,14 +51,20 @@ pub(super) struct Folder {
 impl Folder {
     pub fn new(path: &Path, options: &LoadOptions) -> Self {
         let folders = options.allowed_folders.iter().map(PathBuf::as_path).chain([path]);
-        Self { permitted: folders.filter_map(|folder| folder.canonicalize().ok()).collect(), copy: options.copy_weights }
+        Self {
+            permitted: folders.filter_map(|folder| folder.canonicalize().ok()).collect(),
+            copy: options.copy_weights,
+        }
     }
 
     /// Resolves links, and refuses a path that they take outside.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let resolved = path.canonicalize().map_err(|error| Error::io(path, &error))?;
         if !self.permitted.iter().any(|folder| resolved.starts_with(folder)) {
-            let cause = format!("it links to {}, outside the model's folder; permit that with --allow-folder", resolved.display());
+            let cause = format!(
+                "it links to {}, outside the model's folder; permit that with --allow-folder",
+                resolved.display()
+            );
             return Err(Error::invalid(cause).in_file(path));
         }
         Ok(resolved)

@@ -13,7 +13,8 @@ pub(super) fn node(model: &Model) -> Option<Node> {
     let mut attrs = Attrs::new().with("_key", key.as_str());
     for (side, endpoints) in [("input", &interface.inputs), ("output", &interface.outputs)] {
         attrs.set(format!("_{side}_keys"), Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.key.as_str())));
-        attrs.set(format!("_{side}_tensors"), Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.tensor.as_str())));
+        attrs
+            .set(format!("_{side}_tensors"), Vec::from_iter(endpoints.iter().map(|endpoint| endpoint.tensor.as_str())));
     }
     Some(Node::new(NAME, "NoOp", attrs))
 }
@@ -29,7 +30,8 @@ pub(super) fn extract(model: &mut Model) {
         };
         names("keys")?.into_iter().zip(names("tensors")?).map(endpoint).collect()
     };
-    if let (Ok(key), Some(inputs), Some(outputs)) = (node.attr::<&str>("_key"), endpoints("input"), endpoints("output")) {
+    if let (Ok(key), Some(inputs), Some(outputs)) = (node.attr::<&str>("_key"), endpoints("input"), endpoints("output"))
+    {
         model.signatures.insert(key.to_owned(), Interface { inputs, outputs });
     }
 }

@@ -179,7 +179,12 @@ fn spell_port(body: &Graph, port: Port, declarations: &Declarations) -> Result<S
     Err(node.blame(Error::unsupported("the names of its outputs are unknown, and a function needs them")))
 }
 
-pub(super) fn encode(output: &mut Writer, function: &Function, declarations: &Declarations, style: Style) -> Result<()> {
+pub(super) fn encode(
+    output: &mut Writer,
+    function: &Function,
+    declarations: &Declarations,
+    style: Style,
+) -> Result<()> {
     let (old_name, old_signature) = declaration(&function.encoded);
     let body = function.body();
     if (!function.is_modified() && old_name == function.name && style == Style::Exact)
@@ -189,9 +194,11 @@ pub(super) fn encode(output: &mut Writer, function: &Function, declarations: &De
         return Ok(());
     }
     let (args, results) = (function.args(), function.results());
-    let result_name = |index| function.result_names.get(index).cloned().unwrap_or_else(|| format_smolstr!("output_{index}"));
+    let result_name =
+        |index| function.result_names.get(index).cloned().unwrap_or_else(|| format_smolstr!("output_{index}"));
     let sinks = body.nodes().filter(|(_, node)| node.op() == "_Effects");
-    let mut effects: Vec<&str> = sinks.flat_map(|(_, node)| node.controls()).map(|&id| body[id].name().as_str()).collect();
+    let mut effects: Vec<&str> =
+        sinks.flat_map(|(_, node)| node.controls()).map(|&id| body[id].name().as_str()).collect();
     effects.sort_unstable();
 
     output.message(SIGNATURE, |signature| {
@@ -208,7 +215,8 @@ pub(super) fn encode(output: &mut Writer, function: &Function, declarations: &De
         Result::<()>::Ok(())
     })?;
     for (_, node) in body.nodes().filter(|(_, node)| !matches!(node.op(), "_Arg" | "_Retval" | "_Effects")) {
-        let spell = |name: &mut Writer, port| spell_port(body, port, declarations).map(|text| name.raw(text.as_bytes()));
+        let spell =
+            |name: &mut Writer, port| spell_port(body, port, declarations).map(|text| name.raw(text.as_bytes()));
         output.message(NODE, |output| node::encode(output, body, node, style, spell))?;
     }
     let mut returned = BTreeMap::new();
@@ -219,8 +227,10 @@ pub(super) fn encode(output: &mut Writer, function: &Function, declarations: &De
     returned.iter().for_each(|(name, tensor)| output.entry(RET, name, |value| value.raw(tensor.as_bytes())));
     attr::encode_all(output, ATTR, &function.attrs, style)?;
     effects.iter().for_each(|name| output.entry(CONTROL_RET, name, |value| value.raw(name.as_bytes())));
-    let positions: FxHashMap<&str, usize> = args.iter().enumerate().map(|(at, &id)| (body[id].name().as_str(), at)).collect();
-    let moved: Vec<_> = children(&old_signature, INPUT_ARG).map(|arg| positions.get(Arg(arg).name()).copied()).collect();
+    let positions: FxHashMap<&str, usize> =
+        args.iter().enumerate().map(|(at, &id)| (body[id].name().as_str(), at)).collect();
+    let moved: Vec<_> =
+        children(&old_signature, INPUT_ARG).map(|arg| positions.get(Arg(arg).name()).copied()).collect();
     for number in [ARG_ATTR, RESOURCE_ARG_ID] {
         renumber_arg_map(output, &function.encoded, number, &moved);
     }
@@ -259,7 +269,8 @@ fn encode_args<'a>(
 /// Copies a map whose keys are positions of arguments. `moved` has the new position for each old one.
 fn renumber_arg_map(output: &mut Writer, function: &Bytes, number: u32, moved: &[Option<usize>]) {
     let position = |entry| moved.get(usize::try_from(wire::int(entry, 1)).ok()?).copied()?;
-    let entries: BTreeMap<_, _> = children(function, number).filter_map(|entry| Some((position(entry)?, entry))).collect();
+    let entries: BTreeMap<_, _> =
+        children(function, number).filter_map(|entry| Some((position(entry)?, entry))).collect();
     for (position, entry) in entries {
         output.message(number, |output| {
             output.int(1, position as i64);

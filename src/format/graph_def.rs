@@ -174,7 +174,8 @@ fn encode_gradients(output: &mut Writer, model: &Model) {
             3 => &[1],
             _ => &[],
         };
-        let is_there = |&number: &u32| model.functions.contains_key(wire::text(field.bytes().unwrap_or_default(), number));
+        let is_there =
+            |&number: &u32| model.functions.contains_key(wire::text(field.bytes().unwrap_or_default(), number));
         if function_fields.iter().all(is_there) {
             output.raw(field.raw);
         }

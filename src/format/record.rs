@@ -37,7 +37,10 @@ impl Record {
         let (export, checkpoint) = (model.envelope.export.as_ref(), model.envelope.checkpoint.as_ref());
         let files = export.map(|export| &export.file).into_iter().chain(checkpoint.map(|found| &found.index_file));
         let hash = |(path, bytes): &(std::path::PathBuf, bytes::Bytes)| {
-            (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), format!("{:x}", Sha256::digest(bytes)))
+            (
+                path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                format!("{:x}", Sha256::digest(bytes)),
+            )
         };
         Self { version: env!("CARGO_PKG_VERSION").into(), input_sha256: files.map(hash).collect(), ..Self::default() }
     }
@@ -51,7 +54,8 @@ impl Record {
     pub fn attach(mut self, model: &mut Model) -> Result<()> {
         let origins = |graph: &Graph| -> Origins {
             let made = graph.nodes().filter(|(_, node)| !node.origins.is_empty() && node.op() != "Const");
-            made.map(|(_, node)| (node.name().to_string(), node.origins.iter().map(ToString::to_string).collect())).collect()
+            made.map(|(_, node)| (node.name().to_string(), node.origins.iter().map(ToString::to_string).collect()))
+                .collect()
         };
         self.origins = origins(&model.graph);
         let in_functions = model.functions.iter().map(|(name, function)| (name.to_string(), origins(function.body())));

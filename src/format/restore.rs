@@ -52,7 +52,8 @@ enum Traced {
 }
 
 pub fn trace(model: &Model, limits: &Limits) -> Result<Restoring> {
-    let restore_op = model.envelope.meta.as_ref().map(|meta| meta.saver()).transpose()?.flatten().map(|saver| saver.restore_op);
+    let restore_op =
+        model.envelope.meta.as_ref().map(|meta| meta.saver()).transpose()?.flatten().map(|saver| saver.restore_op);
     let mut tracer = Tracer { model, limits, steps: 0, restoring: Restoring::default() };
     if let Some(root) = restore_op.and_then(|name| model.graph.find(split_tensor_name(&name).0)) {
         tracer.walk(&model.graph, vec![root], &[], 0)?;
@@ -65,7 +66,8 @@ pub(super) fn attach(model: &mut Model, checkpoint: Checkpoint, limits: &Limits)
     for restored in trace(model, limits)?.stores {
         let node = &model.graph[model.graph.require(&restored.handle)?];
         let values = restored.reads.iter().map(|read| checkpoint::constant(&checkpoint, read, limits));
-        let values = values.collect::<Result<Vec<_>>>().map_err(|error| node.blame(error.in_file(&checkpoint.index_file.0)))?;
+        let values =
+            values.collect::<Result<Vec<_>>>().map_err(|error| node.blame(error.in_file(&checkpoint.index_file.0)))?;
         match &values[..] {
             [value] => drop(model.variables.insert(resource_name(&node.attrs, node.name()), value.clone())),
             [keys, values] => {
@@ -100,11 +102,15 @@ impl<'a> Tracer<'a> {
             let node = &graph[id];
             let inputs: Vec<Traced> = node.inputs().iter().map(|port| value(&values, port)).collect();
             values[id.index()] = match node.op() {
-                "_Arg" => node.attr("index").ok().and_then(|index: usize| args.get(index)).cloned().into_iter().collect(),
+                "_Arg" => {
+                    node.attr("index").ok().and_then(|index: usize| args.get(index)).cloned().into_iter().collect()
+                }
                 "Const" => node.attr::<&Constant>("value").ok().cloned().map(Traced::Literal).into_iter().collect(),
                 "Identity" | "IdentityN" | "_Retval" => inputs,
                 "RestoreV2" => reads(node, &inputs).map_err(|error| node.blame(error))?,
-                "Assign" | "AssignVariableOp" | "LookupTableImport" | "LookupTableImportV2" => self.store(node, &inputs),
+                "Assign" | "AssignVariableOp" | "LookupTableImport" | "LookupTableImportV2" => {
+                    self.store(node, &inputs)
+                }
                 _ => match self.callee(node) {
                     Some(function) => {
                         let roots = [function.results(), function.effects()].concat();

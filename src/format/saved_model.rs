@@ -50,7 +50,8 @@ pub(super) fn locate(path: &Path) -> Result<Option<Location>> {
     }
     let names = names_in(path)?;
     let names = || names.iter().filter_map(|name| name.to_str());
-    let versions = names().filter(|name| path.join(name).is_dir()).filter_map(|name| Some((name.parse::<u64>().ok()?, name)));
+    let versions =
+        names().filter(|name| path.join(name).is_dir()).filter_map(|name| Some((name.parse::<u64>().ok()?, name)));
     let refusal = match versions.max() {
         Some((_, version)) => {
             let folder = path.join(version);
@@ -60,7 +61,8 @@ pub(super) fn locate(path: &Path) -> Result<Option<Location>> {
             }
         }
         None if names().any(|name| name == "saved_model.cpb") => {
-            "this SavedModel is split into chunks (saved_model.cpb); export it without `experimental_image_format`".into()
+            "this SavedModel is split into chunks (saved_model.cpb); export it without `experimental_image_format`"
+                .into()
         }
         None => match names().find(|name| name.ends_with(".meta") || model_file(&path.join(name)).is_some()) {
             Some(name) => format!("this folder is no SavedModel; did you mean {}?", path.join(name).display()),
@@ -87,7 +89,8 @@ pub(super) fn load(location: Location, options: &LoadOptions) -> Result<Model> {
         // TensorFlow joins the two as text, so even a name that starts with a slash lies within the folder.
         model.assets.push((tensor, root.join("assets").join(name.trim_start_matches('/'))));
     }
-    let mut known: BTreeSet<PathBuf> = MODEL_FILES.iter().chain([&FINGERPRINT]).map(|name| location.folder.join(name)).collect();
+    let mut known: BTreeSet<PathBuf> =
+        MODEL_FILES.iter().chain([&FINGERPRINT]).map(|name| location.folder.join(name)).collect();
     if let Some(checkpoint) = checkpoint::open(&location.folder.join(CHECKPOINT_PREFIX), &folder)? {
         known.extend(checkpoint.shards.iter().map(|(path, _)| path).chain([&checkpoint.index_file.0]).cloned());
         restore::attach(&mut model, checkpoint, &options.limits)?;
@@ -111,11 +114,19 @@ pub(super) fn decode(message: &Bytes, options: &LoadOptions) -> Result<(Model, E
         }
     }
     ensure!(!graphs.is_empty(), "the SavedModel holds no graph, so the file is cut short or damaged");
-    let wanted = if options.tags.is_empty() { BTreeSet::from(["serve"]) } else { options.tags.iter().map(String::as_str).collect() };
+    let wanted = if options.tags.is_empty() {
+        BTreeSet::from(["serve"])
+    } else {
+        options.tags.iter().map(String::as_str).collect()
+    };
     let found = graphs.iter().position(|(tags, ..)| wanted == tags.iter().map(String::as_str).collect());
     let Some(chosen) = found.or((options.tags.is_empty() && graphs.len() == 1).then_some(0)) else {
         let offered: Vec<_> = graphs.iter().map(|(tags, ..)| format!("`{}`", tags.join(","))).collect();
-        bail!("no graph has the tags `{}`; choose {} with --tags", Vec::from_iter(wanted).join(","), offered.join(" or "))
+        bail!(
+            "no graph has the tags `{}`; choose {} with --tags",
+            Vec::from_iter(wanted).join(","),
+            offered.join(" or ")
+        )
     };
     let (_, meta, place) = graphs.remove(chosen);
     let export = Export {
@@ -165,30 +176,41 @@ pub(super) fn write(model: &Model, export: &Export, path: &Path, (name, message)
         ensure!(model_file(path).is_none(), "this is a single SavedModel, and the output is a folder of versions");
     }
     let destination = export.version.as_ref().map_or_else(|| path.to_owned(), |version| path.join(version));
-    write_folder(&destination, |old| check_replaceable(old, export), |draft| {
-        // Loaders do not need the folder, but some deployment tools look for it.
-        fs::create_dir(draft.join("variables"))?;
-        if let Some(checkpoint) = &checkpoint {
-            checkpoint.write(&draft.join(CHECKPOINT_PREFIX))?;
-        }
-        for (name, bytes) in &export.files {
-            create_file(&draft.join(name), |file| file.write_all(bytes))?;
-        }
-        create_file(&draft.join(name), |file| message.write_to(file))
-    })
+    write_folder(
+        &destination,
+        |old| check_replaceable(old, export),
+        |draft| {
+            // Loaders do not need the folder, but some deployment tools look for it.
+            fs::create_dir(draft.join("variables"))?;
+            if let Some(checkpoint) = &checkpoint {
+                checkpoint.write(&draft.join(CHECKPOINT_PREFIX))?;
+            }
+            for (name, bytes) in &export.files {
+                create_file(&draft.join(name), |file| file.write_all(bytes))?;
+            }
+            create_file(&draft.join(name), |file| message.write_to(file))
+        },
+    )
 }
 
 /// Only an empty folder, or a SavedModel with nothing else in it, may be replaced.
 fn check_replaceable(folder: &Path, export: &Export) -> Result<()> {
-    ensure!(folder.is_dir(), "this is a file, and a SavedModel is a folder; choose another path, or one that ends in .pb");
+    ensure!(
+        folder.is_dir(),
+        "this is a file, and a SavedModel is a folder; choose another path, or one that ends in .pb"
+    );
     let is_standard = |name: &Path| {
         let mut standard = MODEL_FILES.iter().chain(&FOLDERS).chain(&[FINGERPRINT, "keras_metadata.pb", ".DS_Store"]);
         standard.any(|standard| name == Path::new(standard))
     };
     let is_model = model_file(folder).is_some();
-    let foreign = names_in(folder)?.into_iter().find(|name| !is_model || !(is_standard(name) || export.files.contains_key(name)));
+    let foreign =
+        names_in(folder)?.into_iter().find(|name| !is_model || !(is_standard(name) || export.files.contains_key(name)));
     match foreign {
-        Some(name) => bail!("this folder is not just a model: it holds `{}`, so it is not replaced; choose another path", name.display()),
+        Some(name) => bail!(
+            "this folder is not just a model: it holds `{}`, so it is not replaced; choose another path",
+            name.display()
+        ),
         None => Ok(()),
     }
 }

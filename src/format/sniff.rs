@@ -38,13 +38,19 @@ pub(super) fn sniff(bytes: Bytes, limits: &Limits) -> Result<Sniffed> {
     }
     if let Some(source) = encoding::as_text(&bytes)? {
         let container = text_container(&source)?;
-        return Ok(Sniffed { container, bytes: text::parse(container.message(), &source, limits.max_nesting)?.into(), was_text: true });
+        return Ok(Sniffed {
+            container,
+            bytes: text::parse(container.message(), &source, limits.max_nesting)?.into(),
+            was_text: true,
+        });
     }
     Ok(Sniffed { container: binary_container(&bytes)?, bytes, was_text: false })
 }
 
 fn no_model() -> Error {
-    Error::invalid("this is no TensorFlow model: it is not a GraphDef, a MetaGraphDef or a SavedModel, in binary or text")
+    Error::invalid(
+        "this is no TensorFlow model: it is not a GraphDef, a MetaGraphDef or a SavedModel, in binary or text",
+    )
 }
 
 fn contains(bytes: &[u8], word: &[u8]) -> bool {
@@ -59,13 +65,16 @@ pub(super) fn lfs_pointer(bytes: &[u8]) -> Option<&'static str> {
 }
 
 fn foreign_binary(bytes: &[u8]) -> Option<String> {
-    const EXPORT: &str = "which holds layers and no graph; load it in Keras and write a SavedModel with `model.export(folder)`";
+    const EXPORT: &str =
+        "which holds layers and no graph; load it in Keras and write a SavedModel with `model.export(folder)`";
     const ORIGINAL: &str = "graphfuse reads the TensorFlow SavedModel or GraphDef that it was converted from";
     // A zip file lists its members at the end.
     let tail = &bytes[bytes.len().saturating_sub(4096)..];
     Some(match bytes {
         [0x89, b'H', b'D', b'F', ..] => format!("this is a Keras HDF5 (.h5) file, {EXPORT}"),
-        [b'P', b'K', 3, 4, ..] if contains(tail, b"config.json") => format!("this is a Keras (.keras) archive, {EXPORT}"),
+        [b'P', b'K', 3, 4, ..] if contains(tail, b"config.json") => {
+            format!("this is a Keras (.keras) archive, {EXPORT}")
+        }
         [b'P', b'K', 3, 4, ..] if contains(tail, b".npy") => "this is a NumPy archive; pass it with --feed".into(),
         [b'P', b'K', 3, 4, ..] if contains(&bytes[..bytes.len().min(256)], b"data.pkl") => {
             "this is a PyTorch file; graphfuse reads TensorFlow's SavedModel and GraphDef".into()
@@ -91,7 +100,9 @@ fn text_container(source: &[u8]) -> Result<Container> {
     match (source.trim_ascii_start(), text::first_field(source)) {
         ([], _) => Err(Error::invalid("the file is empty")),
         ([b'<', ..], _) => Err(Error::invalid("this is an HTML or XML page, not a model; a download may have failed")),
-        ([b'{' | b'[', ..], _) => Err(Error::invalid("this is JSON, not a model; graphfuse reads a GraphDef or a SavedModel")),
+        ([b'{' | b'[', ..], _) => {
+            Err(Error::invalid("this is JSON, not a model; graphfuse reads a GraphDef or a SavedModel"))
+        }
         (_, Some("node" | "library" | "version" | "versions" | "debug_info")) => Ok(Container::GraphDef),
         (_, Some("saved_model_schema_version" | "meta_graphs")) => Ok(Container::SavedModel),
         (_, Some("model_checkpoint_path")) => Err(Error::invalid(checkpoint_alone())),

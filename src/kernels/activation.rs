@@ -28,10 +28,7 @@ pub enum Activation {
     Swish,
     /// `x * relu6(x + 3) / 6`
     HardSwish,
-    /// `clip(slope * x + 0.5, 0, 1)`
-    HardSigmoid {
-        slope: f32,
-    },
+
     Gelu,
     /// The approximation of GELU by tanh.
     GeluTanh,
@@ -73,9 +70,7 @@ impl Activation {
             Self::HardSwish => {
                 each!(|s, x| s.mul(x, s.mul(vector::clip(s, s.add(x, s.splat(3.0)), 0.0, 6.0), s.splat(1.0 / 6.0))));
             }
-            Self::HardSigmoid { slope } => {
-                each!(|s, x| vector::clip(s, s.mul_add(x, s.splat(slope), s.splat(0.5)), 0.0, 1.0));
-            }
+
             Self::Gelu => each!(|s, x| {
                 let half = s.splat(0.5);
                 s.mul(x, s.mul_add(vector::erf(s, s.mul(x, s.splat(FRAC_1_SQRT_2))), half, half))
@@ -126,7 +121,7 @@ mod tests {
         check(Tanh, 0.0, f64::tanh);
         check(Swish, 1e-35, |x| x / (1.0 + (-x).exp()));
         check(HardSwish, 0.0, |x| x * (x + 3.0).clamp(0.0, 6.0) / 6.0);
-        check(HardSigmoid { slope: 0.2 }, 1e-7, |x| (0.2 * x + 0.5).clamp(0.0, 1.0));
+
         check(Gelu, 3e-7, |x| 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt())));
         check(GeluTanh, 1e-7, |x| 0.5 * x * (1.0 + (0.797_884_560_8 * (x + 0.044_715 * x.powi(3))).tanh()));
         check(Softplus, 0.0, |x| x.max(0.0) + (-x.abs()).exp().ln_1p());

@@ -21,7 +21,8 @@ impl AlignedBuffer {
     pub fn zeroed(len: usize) -> Self {
         let bytes = len.saturating_mul(size_of::<f32>());
         let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { CACHE_LINE };
-        // Over-allocating lets the allocator hand out fresh zero pages, where an aligned request would be cleared by hand.
+        // Over-allocating lets the allocator hand out fresh zero pages, where an aligned request would be cleared by
+        // hand.
         let mut storage = vec![0.0; len.saturating_add(alignment / size_of::<f32>())];
         let start = storage.as_ptr().addr().wrapping_neg() % alignment / size_of::<f32>();
         if alignment == HUGE_PAGE {

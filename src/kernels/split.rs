@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::threads::Threads;
 use super::window::{Region, volume};
 
-/// A thread that keeps its pixels from step to step finds them in its own cache. But it then reads all the weights, which
-/// takes this many pixels to repay.
+/// A thread that keeps its pixels from step to step finds them in its own cache. But it then reads all the weights,
+/// which takes this many pixels to repay.
 const PIXELS_PER_THREAD: usize = 64;
 
 /// One of `parts` nearly equal ranges that cover `0..len`.

@@ -93,7 +93,8 @@ impl Threads {
         });
     }
 
-    /// These threads if `work` (in multiply-adds, or the like) repays handing some of it over, and else the caller alone.
+    /// These threads if `work` (in multiply-adds, or the like) repays handing some of it over, and else the caller
+    /// alone.
     pub fn for_work(&self, work: usize) -> &Threads {
         static SINGLE: Threads = Threads::single();
         if work >= 1 << 18 || self.eager { self } else { &SINGLE }

@@ -77,7 +77,8 @@ impl Model {
                 let attrs = attrs! { dtype: value.dtype(), value: value };
                 inputs.push(self.graph.add(&format!("{}/{part}", table.handle), "Const", &[], attrs)?.port(0));
             }
-            let import = self.graph.add(&format!("{}/import", table.handle), &table.import_op, &inputs, Attrs::new())?;
+            let import =
+                self.graph.add(&format!("{}/import", table.handle), &table.import_op, &inputs, Attrs::new())?;
             self.initializers.insert(0, self.graph[import].name().clone());
         }
         Ok(())

@@ -56,6 +56,10 @@ impl Inspect {
             return if self.json { console.print_json(&description) } else { console.print(description) };
         }
         let summary = Summary::of(model, &self.selection.selection()).map_err(|error| error.in_file(&self.model))?;
-        if self.json { console.print_json(&summary) } else { console.print(text::Text { summary: &summary, all_origins: self.origins }) }
+        if self.json {
+            console.print_json(&summary)
+        } else {
+            console.print(text::Text { summary: &summary, all_origins: self.origins })
+        }
     }
 }

@@ -75,15 +75,18 @@ impl Summary {
     pub fn of(mut model: Model, selection: &Selection) -> Result<Self> {
         model.graph.analyze()?;
         let is_chosen = *selection != Selection::default();
-        let chosen = if is_chosen { model.interface(selection)? } else { model.interface(selection).unwrap_or_default() };
+        let chosen =
+            if is_chosen { model.interface(selection)? } else { model.interface(selection).unwrap_or_default() };
         let shown = model.signatures.iter().filter(|(key, _)| !is_chosen || selection.signature.as_ref() == Some(key));
         let outputs = shown.clone().flat_map(|(_, signature)| &signature.outputs).chain(&chosen.outputs);
         let fetched = outputs.filter_map(|output| Some(model.graph.tensor(&output.tensor).ok()?.node));
         let roots = fetched.chain(model.initializers.iter().filter_map(|name| model.graph.find(name))).collect();
 
         let graphs = std::iter::once(&model.graph).chain(model.functions.values().map(|function| function.body()));
-        let constants: Vec<(&str, &Constant)> = graphs.flat_map(Graph::nodes).filter_map(|(_, node)| constant(node)).collect();
-        let variables: Vec<(&str, &Constant)> = model.variables.iter().map(|(name, value)| (name.as_str(), value)).collect();
+        let constants: Vec<(&str, &Constant)> =
+            graphs.flat_map(Graph::nodes).filter_map(|(_, node)| constant(node)).collect();
+        let variables: Vec<(&str, &Constant)> =
+            model.variables.iter().map(|(name, value)| (name.as_str(), value)).collect();
         let mut largest = [&constants[..], &variables].concat();
         largest.sort_by_key(|(_, value)| std::cmp::Reverse(value.byte_len()));
         let (constants, variables) = (Weights::of(&constants), Weights::of(&variables));
@@ -120,7 +123,8 @@ fn constant(node: &Node) -> Option<(&str, &Constant)> {
 
 fn ops_without_kernel(model: &Model, roots: Vec<NodeId>) -> BTreeMap<String, usize> {
     let needed = model.graph.ancestors(roots, |_| true);
-    let mut pending: Vec<&Node> = model.graph.nodes().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node).collect();
+    let mut pending: Vec<&Node> =
+        model.graph.nodes().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node).collect();
     let (mut missing, mut seen) = (BTreeMap::new(), std::collections::BTreeSet::new());
     while let Some(node) = pending.pop() {
         if !can_run(node, &model.functions) {
@@ -145,18 +149,29 @@ impl Ends {
                 shape: fact.dims().map(|dims| dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect()),
             }
         };
-        Self { inputs: interface.inputs.iter().map(end).collect(), outputs: interface.outputs.iter().map(end).collect() }
+        Self {
+            inputs: interface.inputs.iter().map(end).collect(),
+            outputs: interface.outputs.iter().map(end).collect(),
+        }
     }
 }
 
 impl Weights {
     fn of(weights: &[(&str, &Constant)]) -> Self {
-        Self { count: weights.len(), bytes: weights.iter().map(|(_, value)| value.byte_len()).fold(0, usize::saturating_add) }
+        Self {
+            count: weights.len(),
+            bytes: weights.iter().map(|(_, value)| value.byte_len()).fold(0, usize::saturating_add),
+        }
     }
 }
 
 impl Weight {
     fn of((name, value): (&str, &Constant)) -> Self {
-        Self { name: name.to_owned(), dtype: value.dtype().to_string(), shape: value.shape().to_vec(), bytes: value.byte_len() }
+        Self {
+            name: name.to_owned(),
+            dtype: value.dtype().to_string(),
+            shape: value.shape().to_vec(),
+            bytes: value.byte_len(),
+        }
     }
 }

@@ -42,13 +42,29 @@ impl fmt::Display for Text<'_> {
         write_counts(f, &summary.ops)?;
         let (constants, variables) = (&summary.constants, &summary.variables);
         heading(f, format_args!("Weights: {}", size(summary.weight_bytes)))?;
-        writeln!(f, "  {} in {} constants, {} in {} variables", size(constants.bytes), constants.count, size(variables.bytes), variables.count)?;
+        writeln!(
+            f,
+            "  {} in {} constants, {} in {} variables",
+            size(constants.bytes),
+            constants.count,
+            size(variables.bytes),
+            variables.count
+        )?;
         for weight in &summary.largest_weights {
-            writeln!(f, "{:>14}  {} {}{:?}", size(weight.bytes).to_string(), weight.name.escape_debug(), weight.dtype, weight.shape)?;
+            writeln!(
+                f,
+                "{:>14}  {} {}{:?}",
+                size(weight.bytes).to_string(),
+                weight.name.escape_debug(),
+                weight.dtype,
+                weight.shape
+            )?;
         }
         if !summary.files.is_empty() {
             heading(f, "Files")?;
-            summary.files.iter().try_for_each(|(name, &bytes)| writeln!(f, "{:>14}  {}", size(bytes).to_string(), name.escape_debug()))?;
+            summary.files.iter().try_for_each(|(name, &bytes)| {
+                writeln!(f, "{:>14}  {}", size(bytes).to_string(), name.escape_debug())
+            })?;
         }
         if let Some(record) = &summary.optimized {
             write_record(f, record, self.all_origins)?;
@@ -71,7 +87,10 @@ fn write_container(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     ];
     details.iter().flatten().try_for_each(|detail| write!(f, ", {}", detail.escape_debug()))?;
     writeln!(f)?;
-    summary.other_tags.iter().try_for_each(|tags| writeln!(f, "It has another graph: --tags {}", tags.join(",").escape_debug()))
+    summary
+        .other_tags
+        .iter()
+        .try_for_each(|tags| writeln!(f, "It has another graph: --tags {}", tags.join(",").escape_debug()))
 }
 
 fn write_ends(f: &mut Formatter<'_>, ends: &Ends) -> fmt::Result {
@@ -106,7 +125,11 @@ fn write_counts(f: &mut Formatter<'_>, counts: &BTreeMap<String, usize>) -> fmt:
 
 fn write_record(f: &mut Formatter<'_>, record: &Record, all_origins: bool) -> fmt::Result {
     heading(f, format_args!("Optimized by graphfuse {}", record.version.escape_debug()))?;
-    writeln!(f, "  options: --target {}", [std::slice::from_ref(&record.target), &record.options].concat().join(" ").escape_debug())?;
+    writeln!(
+        f,
+        "  options: --target {}",
+        [std::slice::from_ref(&record.target), &record.options].concat().join(" ").escape_debug()
+    )?;
     for (file, hash) in &record.input_sha256 {
         writeln!(f, "  SHA-256 of the input's {}: {}", file.escape_debug(), hash.escape_debug())?;
     }

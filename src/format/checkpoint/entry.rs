@@ -38,8 +38,12 @@ impl Entry {
             bail!("`{name}` lies in the data file {}, which the checkpoint does not have", proto.shard_id)
         };
         let mut rest = &shard[..];
-        let Ok(data) = wire::take(&mut rest, proto.offset as u64).and_then(|_| wire::take(&mut rest, proto.size as u64)) else {
-            return Err(Error::invalid(format_args!("the file is cut short: it ends before `{name}` does")).in_file(file));
+        let Ok(data) =
+            wire::take(&mut rest, proto.offset as u64).and_then(|_| wire::take(&mut rest, proto.size as u64))
+        else {
+            return Err(
+                Error::invalid(format_args!("the file is cut short: it ends before `{name}` does")).in_file(file)
+            );
         };
         let fits = dtype.size().map_or(dtype != DType::String || len <= data.len(), |size| size * len == data.len());
         ensure!(fits, "`{name}` is {dtype}{shape:?}, but the checkpoint holds {} bytes for it", data.len());
@@ -63,15 +67,18 @@ impl Entry {
         if checksum == self.proto.crc32c {
             return Ok(());
         }
-        let cause = format!("`{}` does not match its checksum, so the file is damaged or belongs to another index", self.name);
+        let cause =
+            format!("`{}` does not match its checksum, so the file is damaged or belongs to another index", self.name);
         Err(Error::invalid(cause).in_file(&self.file))
     }
 
     /// The lengths as varints, a checksum of them, and the bytes. The sums cover each length as a fixed-size number.
     fn strings(&self) -> Result<(Vec<u64>, &[u8])> {
         let mut rest = &self.data[..];
-        let lengths = take_lengths(&mut rest, element_count(&self.shape)?).map_err(|error| error.in_file(&self.file))?;
-        let add = |crc, &len: &u64| crc32c::crc32c_append(crc, &len.to_le_bytes()[..if len >> 32 == 0 { 4 } else { 8 }]);
+        let lengths =
+            take_lengths(&mut rest, element_count(&self.shape)?).map_err(|error| error.in_file(&self.file))?;
+        let add =
+            |crc, &len: &u64| crc32c::crc32c_append(crc, &len.to_le_bytes()[..if len >> 32 == 0 { 4 } else { 8 }]);
         self.check(mask(crc32c::crc32c_append(lengths.iter().fold(0, add), rest)))?;
         wire::take(&mut rest, 4)?;
         Ok((lengths, rest))

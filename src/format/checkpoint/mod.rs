@@ -49,7 +49,7 @@ pub(super) fn open(prefix: &Path, folder: &Folder) -> Result<Option<Checkpoint>>
     };
     let open = || {
         let file = read(&index_path)?;
-let index = table::read(&file)?;
+        let index = table::read(&file)?;
         let Some(header) = index.get(&[][..]) else { bail!("the checkpoint has no header") };
         let header: proto::BundleHeaderProto = proto::decode(header)?;
         check_versions("checkpoint", &header.version.unwrap_or_default(), CONSUMER_VERSION)?;

@@ -77,7 +77,8 @@ pub fn constant(checkpoint: &Checkpoint, whole: Entry, read: &Read, limits: &Lim
     let shape = shape_of(&wanted);
     let sizes = parts.iter().map(|(region, _)| shape_of(&overlap(region, &wanted)).iter().product::<usize>());
     ensure!(sizes.fold(0, usize::saturating_add) == element_count(&shape)?, "the checkpoint lacks a part of it");
-    let is_disjoint = |at: usize| parts[..at].iter().all(|(other, _)| overlap(other, &parts[at].0).iter().any(Range::is_empty));
+    let is_disjoint =
+        |at: usize| parts[..at].iter().all(|(other, _)| overlap(other, &parts[at].0).iter().any(Range::is_empty));
     ensure!((0..parts.len()).all(is_disjoint), "its parts overlap");
     Ok(Constant::lazy(dtype, &shape, Assembled { dtype, wanted, parts }))
 }
@@ -146,7 +147,9 @@ fn key(name: &[u8], extents: &[Extent]) -> Vec<u8> {
         key.extend(matches!(byte, 0 | 0xff).then_some(!byte));
     }
     key.extend([0, 1]);
-    key.extend_from_slice(&[u8::from(!extents.is_empty()), extents.len() as u8][..1 + usize::from(!extents.is_empty())]);
+    key.extend_from_slice(
+        &[u8::from(!extents.is_empty()), extents.len() as u8][..1 + usize::from(!extents.is_empty())],
+    );
     for value in extents.iter().flat_map(|&(start, len)| [start, len]) {
         // As many leading one bits as there are bytes, flipped for a negative number.
         let len = (64 - (value ^ value >> 63).leading_zeros() as usize) / 7 + 1;

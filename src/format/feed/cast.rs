@@ -81,7 +81,9 @@ pub fn convert_to(tensor: Tensor, dtype: DType) -> Result<Tensor> {
     let may_round = (given, dtype) == (DType::F64, DType::F32) || (given.is_float() && dtype == DType::BF16);
     let mut converted = Tensor::zeros(dtype, tensor.shape())?;
     for (source, target) in tensor.bytes().chunks_exact(from).zip(converted.bytes_mut()?.chunks_exact_mut(to)) {
-        Number::read(given, source).write(dtype, target, may_round).map_err(|e| e.context(format_args!("{given} is given")))?;
+        Number::read(given, source)
+            .write(dtype, target, may_round)
+            .map_err(|e| e.context(format_args!("{given} is given")))?;
     }
     Ok(converted)
 }
@@ -95,7 +97,10 @@ mod tests {
         let convert = |tensor, dtype| convert_to(tensor, dtype).unwrap();
         assert_eq!(convert(Tensor::vector(&[-3i64, 1 << 20]), DType::I32), Tensor::vector(&[-3i32, 1 << 20]));
         assert_eq!(convert(Tensor::vector(&[2.0f32, -0.0]), DType::U8), Tensor::vector(&[2u8, 0]));
-        assert_eq!(convert(Tensor::vector(&[0.1f64, f64::INFINITY]), DType::F32), Tensor::vector(&[0.1, f32::INFINITY]));
+        assert_eq!(
+            convert(Tensor::vector(&[0.1f64, f64::INFINITY]), DType::F32),
+            Tensor::vector(&[0.1, f32::INFINITY])
+        );
         assert_eq!(convert(Tensor::vector(&[0, 1]), DType::Bool), Tensor::vector(&[false, true]));
     }
 

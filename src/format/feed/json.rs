@@ -28,7 +28,9 @@ pub struct JsonRequest {
 
 impl JsonRequest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let Value::Object(mut request) = parse(bytes)? else { bail!("a request is an object with `inputs` or `instances`") };
+        let Value::Object(mut request) = parse(bytes)? else {
+            bail!("a request is an object with `inputs` or `instances`")
+        };
         let signature = match request.remove("signature_name") {
             Some(Value::String(name)) => Some(name).filter(|name| !name.is_empty()),
             Some(other) => bail!("`signature_name` must be a string, but is {}", brief(&other)),
@@ -58,7 +60,11 @@ impl JsonRequest {
             Ok((input.key.clone(), tensor.map_err(|error| error.context(format_args!("the input `{}`", input.key)))?))
         };
         let Some(first) = rows.first().and_then(|row| by_name(row)) else {
-            ensure!(inputs.len() == 1 || rows.is_empty(), "there are {} inputs, so each value needs its name", inputs.len());
+            ensure!(
+                inputs.len() == 1 || rows.is_empty(),
+                "there are {} inputs, so each value needs its name",
+                inputs.len()
+            );
             return inputs.iter().map(|input| tensor(input, &rows)).collect();
         };
         let column = |name: &String| {
@@ -102,7 +108,8 @@ fn parse(bytes: &[u8]) -> Result<Value> {
 fn wrap_not_finite(text: &[u8]) -> Option<Vec<u8>> {
     let (mut wrapped, mut rest, mut in_string) = (Vec::new(), text, false);
     while let [first, ..] = rest {
-        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word.as_bytes()));
+        let word =
+            ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word.as_bytes()));
         let len = word.map_or(if *first == b'\\' { 2 } else { 1 }, str::len);
         in_string ^= *first == b'"';
         let taken = rest.split_off(..len)?;
@@ -131,7 +138,8 @@ fn brief(value: &Value) -> String {
 fn to_tensor(values: &[&Value], stacked: bool, input: &crate::ops::Fact, limits: &Limits) -> Result<Tensor> {
     let (mut shape, mut elements) = (Shape::from_iter(stacked.then_some(values.len())), values.to_vec());
     while let Some(len) = elements.first().and_then(|first| first.as_array()).map(Vec::len) {
-        let lists: Option<Vec<_>> = elements.iter().map(|item| item.as_array().filter(|list| list.len() == len)).collect();
+        let lists: Option<Vec<_>> =
+            elements.iter().map(|item| item.as_array().filter(|list| list.len() == len)).collect();
         let Some(lists) = lists else { bail!("its lists along axis {} differ in length", shape.len()) };
         elements = lists.into_iter().flatten().collect();
         shape.push(len);
@@ -150,8 +158,10 @@ fn to_tensor(values: &[&Value], stacked: bool, input: &crate::ops::Fact, limits:
                 (Some(text), _) => strings.push(text.as_bytes())?,
                 (_, Some(encoded)) => {
                     let unpadded = encoded.trim_end_matches('=');
-let decoded = STANDARD_NO_PAD.decode(unpadded).or_else(|_| URL_SAFE_NO_PAD.decode(unpadded));
-                    strings.push(&decoded.map_err(|_| Error::invalid(format_args!("{} is not base64", brief(element))))?)?;
+                    let decoded = STANDARD_NO_PAD.decode(unpadded).or_else(|_| URL_SAFE_NO_PAD.decode(unpadded));
+                    strings.push(
+                        &decoded.map_err(|_| Error::invalid(format_args!("{} is not base64", brief(element))))?,
+                    )?;
                 }
                 _ => return Err(wrong(element)),
             }
@@ -207,11 +217,15 @@ fn spell(text: &mut String, tensor: &Tensor, shape: &[usize], first: usize, as_b
     let dtype = tensor.dtype();
     let written = match dtype.size().map(|size| Number::read(dtype, &tensor.bytes()[first * size..][..size])) {
         Some(Number::Integer(value)) if dtype == DType::Bool => write!(text, "{}", value != 0),
-        Some(Number::Float(value)) if value.is_infinite() => write!(text, "{}Infinity", if value < 0.0 { "-" } else { "" }),
+        Some(Number::Float(value)) if value.is_infinite() => {
+            write!(text, "{}Infinity", if value < 0.0 { "-" } else { "" })
+        }
         Some(Number::Float(value)) if dtype != DType::F64 => write!(text, "{:?}", value as f32),
         Some(number) => write!(text, "{number}"),
         None => match tensor.strings()?.get(first) {
-            bytes if as_base64 || std::str::from_utf8(bytes).is_err() => write!(text, "{{\"b64\": \"{}\"}}", STANDARD.encode(bytes)),
+            bytes if as_base64 || std::str::from_utf8(bytes).is_err() => {
+                write!(text, "{{\"b64\": \"{}\"}}", STANDARD.encode(bytes))
+            }
             bytes => write!(text, "{}", Value::from(String::from_utf8_lossy(bytes))),
         },
     };
@@ -225,7 +239,8 @@ mod tests {
 
     fn feed(request: &str, inputs: &[(&str, DType)]) -> Result<Feed> {
         let endpoint = |&(key, dtype)| Endpoint { declared: Fact::of_type(dtype), ..Endpoint::named(key) };
-        JsonRequest::parse(request.as_bytes())?.feed(&inputs.iter().map(endpoint).collect::<Vec<_>>(), &Limits::default())
+        JsonRequest::parse(request.as_bytes())?
+            .feed(&inputs.iter().map(endpoint).collect::<Vec<_>>(), &Limits::default())
     }
 
     #[test]
@@ -236,7 +251,8 @@ mod tests {
             ("word".to_owned(), Tensor::from_strings(&[2], [&b"NaN"[..], b"\0\xff"]).unwrap()),
         ];
         let columns = r#"{"inputs": {"id": [[9223372036854775807], [-2]], "word": ["NaN", {"b64": "AP8="}]}}"#;
-        let rows = r#"{"instances": [{"id": [9223372036854775807], "word": "NaN"}, {"word": {"b64": "AP8"}, "id": [-2.0]}]}"#;
+        let rows =
+            r#"{"instances": [{"id": [9223372036854775807], "word": "NaN"}, {"word": {"b64": "AP8"}, "id": [-2.0]}]}"#;
         assert_eq!(feed(columns, &inputs).unwrap(), expected);
         assert_eq!(feed(&format!("\u{feff}{rows}\r\n"), &inputs).unwrap(), expected);
     }
@@ -264,7 +280,8 @@ mod tests {
             ("p".to_owned(), Tensor::new(&[2, 1], &[0.1, f32::INFINITY]).unwrap()),
             ("s".to_owned(), Tensor::from_strings(&[2], [&b"a\""[..], b"\xff"]).unwrap()),
         ];
-        let respond = |request: &str, results| JsonRequest::parse(request.as_bytes()).unwrap().response(results).unwrap();
+        let respond =
+            |request: &str, results| JsonRequest::parse(request.as_bytes()).unwrap().response(results).unwrap();
         assert_eq!(
             respond(r#"{"instances": []}"#, &results).trim_end(),
             r#"{"predictions": [{"p": [0.1], "s": "a\""}, {"p": [Infinity], "s": {"b64": "/w=="}}]}"#

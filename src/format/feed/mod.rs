@@ -99,7 +99,8 @@ fn find_input<'a>(inputs: &'a [Endpoint], name: &str) -> Option<&'a Endpoint> {
 
 fn require_input<'a>(inputs: &'a [Endpoint], name: &str) -> Result<&'a Endpoint> {
     let keys = || inputs.iter().map(|input| input.key.as_str());
-    find_input(inputs, name).ok_or_else(|| Error::invalid(format_args!("there is no input `{name}`{}", suggest(name, keys()))))
+    find_input(inputs, name)
+        .ok_or_else(|| Error::invalid(format_args!("there is no input `{name}`{}", suggest(name, keys()))))
 }
 
 fn fit(feed: Feed, inputs: &[Endpoint]) -> Result<Feed> {

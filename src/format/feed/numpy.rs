@@ -46,13 +46,17 @@ impl<'a> Header<'a> {
             big_endian: descr.starts_with('>'),
             code: descr.trim_start_matches(['<', '>', '|', '=']),
             column_major: after("fortran_order")?.starts_with("True"),
-            shape: sizes.filter(|size| !size.is_empty()).map(|size| size.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?,
+            shape: sizes
+                .filter(|size| !size.is_empty())
+                .map(|size| size.trim_end_matches('L').parse().ok())
+                .collect::<Option<_>>()?,
         })
     }
 
     /// The element type, and the bytes of one element and of one of the numbers that it consists of.
     fn element(&self) -> Result<(DType, usize, usize)> {
-        let number = TYPES.iter().find(|(code, _)| *code == self.code).and_then(|&(_, dtype)| Some((dtype, dtype.size()?)));
+        let number =
+            TYPES.iter().find(|(code, _)| *code == self.code).and_then(|&(_, dtype)| Some((dtype, dtype.size()?)));
         let width = self.code.get(1..).and_then(|width| width.parse::<u32>().ok()).map(|width| width as usize);
         match (number, self.code.chars().next(), width) {
             (Some((dtype, size)), ..) => Ok((dtype, size, size)),
@@ -122,9 +126,9 @@ pub fn read_archive(file: &[u8], limits: &Limits) -> Result<Feed> {
         total = total.saturating_add(size);
         let most = limits.max_run_bytes;
         ensure!(total <= most, Limit: "its arrays pass the limit of {most} bytes; raise --max-run-bytes");
-        let array = limits.check_tensor_bytes(size).and_then(|()| {
-            read_array(inflate(member, &Limits { max_tensor_bytes: size, ..limits.clone() })?, limits)
-        });
+        let array = limits
+            .check_tensor_bytes(size)
+            .and_then(|()| read_array(inflate(member, &Limits { max_tensor_bytes: size, ..limits.clone() })?, limits));
         arrays.push((name.clone(), array.map_err(|error| error.context(format_args!("`{name}`")))?));
     }
     Ok(arrays)

@@ -13,11 +13,14 @@ use crate::tensor::{DType, Tensor};
 
 /// Examples make one batch, and each warm-up request a feed of its own.
 pub fn feeds(records: &[Bytes], inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
-    let is_request = |record: &Bytes| proto::decode::<proto::PredictionLog>(record).is_ok_and(|log| log.log_type.is_some());
+    let is_request =
+        |record: &Bytes| proto::decode::<proto::PredictionLog>(record).is_ok_and(|log| log.log_type.is_some());
     // A SequenceExample has its feature lists where a log has a classification, and its context where a log has metadata.
-    let has_features = |record: &Bytes| wire::children(record, 2).flat_map(|lists| wire::children(lists, 1)).any(|entry| {
-        wire::children(entry, 1).next().is_some_and(|name| name.first().is_some_and(|&byte| byte > b' '))
-    });
+    let has_features = |record: &Bytes| {
+        wire::children(record, 2).flat_map(|lists| wire::children(lists, 1)).any(|entry| {
+            wire::children(entry, 1).next().is_some_and(|name| name.first().is_some_and(|&byte| byte > b' '))
+        })
+    };
     if !records.iter().all(|record| is_request(record) && !has_features(record)) {
         return Ok(vec![examples(records, inputs)?]);
     }
@@ -30,7 +33,8 @@ fn examples(serialized: &[impl AsRef<[u8]>], inputs: &[Endpoint]) -> Result<Feed
     let Some(input) = examples_input(inputs) else {
         bail!("examples go to one string input; name it, as in --feed name=file.tfrecord")
     };
-    let shape: &[usize] = if input.declared.rank() == Some(0) && serialized.len() == 1 { &[] } else { &[serialized.len()] };
+    let shape: &[usize] =
+        if input.declared.rank() == Some(0) && serialized.len() == 1 { &[] } else { &[serialized.len()] };
     Ok(vec![(input.key.clone(), Tensor::from_strings(shape, serialized)?)])
 }
 
@@ -57,13 +61,19 @@ pub fn signatures(record: &Bytes) -> Result<Vec<String>> {
 }
 
 /// The requests that fit `inputs`, and that name `signature` if one is given.
-pub fn warm_up_feeds(records: &[Bytes], signature: Option<&str>, inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {
+pub fn warm_up_feeds(
+    records: &[Bytes],
+    signature: Option<&str>,
+    inputs: &[Endpoint],
+    limits: &Limits,
+) -> Result<Vec<Feed>> {
     let is_chosen = |spec: &Option<proto::ModelSpec>| signature.is_none_or(|signature| signature == key(spec));
     let mut feeds = Vec::new();
     for record in records {
         let input = match proto::decode::<proto::PredictionLog>(record)?.log_type {
             Some(LogType::PredictLog(proto::PredictLog { request: Some(request) })) => {
-                if is_chosen(&request.model_spec) && request.inputs.keys().all(|key| find_input(inputs, key).is_some()) {
+                if is_chosen(&request.model_spec) && request.inputs.keys().all(|key| find_input(inputs, key).is_some())
+                {
                     let decode = |(key, encoded)| Ok((key, tensor::decode(encoded, limits)?.tensor()?.clone()));
                     feeds.push(request.inputs.into_iter().map(decode).collect::<Result<_>>()?);
                 }
@@ -73,7 +83,8 @@ pub fn warm_up_feeds(records: &[Bytes], signature: Option<&str>, inputs: &[Endpo
                 log.request.filter(|request| is_chosen(&request.model_spec)).and_then(|request| request.input)
             }
             Some(LogType::MultiInferenceLog(log)) => {
-                let request = log.request.filter(|request| request.tasks.iter().any(|task| is_chosen(&task.model_spec)));
+                let request =
+                    log.request.filter(|request| request.tasks.iter().any(|task| is_chosen(&task.model_spec)));
                 request.and_then(|request| request.input)
             }
             _ => None,

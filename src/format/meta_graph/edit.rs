@@ -82,8 +82,9 @@ impl MetaGraph {
             version: BUNDLE_FORMAT,
             ..Default::default()
         });
-        self.fields =
-            wire::rebuilt(&self.fields, &[SAVER], |output| saver.iter().for_each(|saver| output.bytes(SAVER, saver.encode_to_vec())));
+        self.fields = wire::rebuilt(&self.fields, &[SAVER], |output| {
+            saver.iter().for_each(|saver| output.bytes(SAVER, saver.encode_to_vec()))
+        });
     }
 
     /// The entries of a map, in order of key.
@@ -118,7 +119,9 @@ impl MetaGraph {
         let mut entries = self.map(COLLECTION)?;
         entries.entry("variables".into()).or_default();
         entries.retain(|key, collection| {
-            let items = |kind| children(collection, kind).flat_map(|list| children(list, 1)).map(|item| collection.slice_ref(item));
+            let items = |kind| {
+                children(collection, kind).flat_map(|list| children(list, 1)).map(|item| collection.slice_ref(item))
+            };
             let (kind, items): (_, Vec<Bytes>) = if OF_VARIABLES.contains(&key.as_str()) {
                 let mut unlisted: BTreeMap<_, _> = saved.iter().filter(|_| key == "variables").collect();
                 let repair = |old: Bytes| match saved.get_key_value(split_tensor_name(wire::text(&old, VARIABLE)).0) {
@@ -127,7 +130,8 @@ impl MetaGraph {
                         Some(variable.encode(&old))
                     }
                     None => {
-                        let names = [VARIABLE, INITIALIZER, SNAPSHOT, INITIAL_VALUE].map(|number| wire::text(&old, number));
+                        let names =
+                            [VARIABLE, INITIALIZER, SNAPSHOT, INITIAL_VALUE].map(|number| wire::text(&old, number));
                         names.iter().all(|name| name.is_empty() || exists(name)).then(|| old.clone())
                     }
                 };
@@ -162,7 +166,9 @@ fn with_input_shapes(signature: &Bytes, interface: &Interface) -> Result<Bytes> 
             add_endpoints(&mut old, key.to_owned(), &proto::decode(&info)?);
             if let Some(input) = interface.inputs.iter().find(|input| input.key == key && !old.contains(input)) {
                 let sizes = input.declared.dims().map(|dims| dims.iter().map(|dim| dim.known().unwrap_or(-1)));
-                let info = wire::rebuilt(&info, &[SHAPE], |info| info.message(SHAPE, |shape| tensor::encode_shape(shape, sizes)));
+                let info = wire::rebuilt(&info, &[SHAPE], |info| {
+                    info.message(SHAPE, |shape| tensor::encode_shape(shape, sizes))
+                });
                 output.entry(INPUT, key, |value| value.raw(&info));
                 continue;
             }

@@ -72,7 +72,8 @@ pub(super) fn encode(output: &mut Writer, model: &Model, meta: &MetaGraph) -> Re
 
 /// A sparse or composite tensor becomes one endpoint for each of its parts.
 fn add_endpoints(endpoints: &mut Vec<Endpoint>, key: String, info: &proto::TensorInfo) {
-    let dtype = (info.dtype != 0).then(|| DType::from_code(if info.dtype > 100 { info.dtype - 100 } else { info.dtype }));
+    let dtype =
+        (info.dtype != 0).then(|| DType::from_code(if info.dtype > 100 { info.dtype - 100 } else { info.dtype }));
     match &info.encoding {
         Some(Encoding::Name(tensor)) => {
             let shape = info.tensor_shape.as_ref().filter(|shape| !shape.unknown_rank);

@@ -39,13 +39,17 @@ impl MetaGraph {
         let mut members = children(graph, OBJECT).take(1).flat_map(|root| children(root, CHILD));
         let Some(map) = members.find(|child| wire::text(child, CHILD_NAME) == "signatures") else { return };
         let (map_id, mut ids) = (wire::int(map, CHILD_ID), 0..);
-        let is_kept = |member: &wire::Field| member.number != CHILD || member.bytes().is_ok_and(|child| keep(wire::text(child, CHILD_NAME)));
+        let is_kept = |member: &wire::Field| {
+            member.number != CHILD || member.bytes().is_ok_and(|child| keep(wire::text(child, CHILD_NAME)))
+        };
         let write = |output: &mut Writer| {
             for field in wire::fields(graph).flatten() {
                 match field.bytes() {
-                    Ok(object) if field.number == OBJECT && ids.next() == Some(map_id) => output.message(OBJECT, |output| {
-                        wire::fields(object).flatten().filter(is_kept).for_each(|member| output.raw(member.raw));
-                    }),
+                    Ok(object) if field.number == OBJECT && ids.next() == Some(map_id) => {
+                        output.message(OBJECT, |output| {
+                            wire::fields(object).flatten().filter(is_kept).for_each(|member| output.raw(member.raw));
+                        })
+                    }
                     _ => output.raw(field.raw),
                 }
             }

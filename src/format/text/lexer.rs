@@ -96,7 +96,9 @@ impl<'a> Lexer<'a> {
         while let Some(quote @ (b'"' | b'\'')) = self.peek() {
             self.at += 1;
             loop {
-                bytes.extend_from_slice(self.take_while(usize::MAX, |byte| byte != quote && byte != b'\\' && byte != b'\n'));
+                bytes.extend_from_slice(
+                    self.take_while(usize::MAX, |byte| byte != quote && byte != b'\\' && byte != b'\n'),
+                );
                 match self.rest().first() {
                     Some(b'\\') => self.escape(&mut bytes)?,
                     Some(b'\n') => return Err(self.error("a string is not closed")),

@@ -70,8 +70,8 @@ impl Direct {
     }
 
     /// # Safety
-    /// The region's pixels must be consecutive in `to`, and in the whole output if there is a residual. Nothing else may
-    /// use them meanwhile.
+    /// The region's pixels must be consecutive in `to`, and in the whole output if there is a residual. Nothing else
+    /// may use them meanwhile.
     unsafe fn run_region(&self, call: Call, epilogue: &Epilogue, to: Grid, region: &Region, channels: Range<usize>) {
         let (inputs, outputs) = (self.filter.group_inputs(), self.layout.columns);
         let first_row = offset(corner_of(region), strides(call.geometry.output_extent(), 1));

@@ -9,16 +9,18 @@ use crate::kernels::threads::Threads;
 use crate::kernels::window::{Geometry, Grid, Region, extent_of, volume};
 
 /// The size of a piece, in vectors: a small part of the second-level cache, which tends to grow with the vectors.
-const PIECE_VECTORS: usize = 3 << 10;
+/// Tests need tiny pieces to have several in a small image.
+const PIECE_VECTORS: usize = if cfg!(test) { 96 } else { 3 << 10 };
 
 /// Fills a grid with a region and some channels of the first step's output.
 type Produce<'a> = dyn Fn(Grid, &Region, Range<usize>) + Sync + 'a;
+/// Reads the first grid, and writes a region and some channels of the second.
+type Consume<'a> = dyn Fn(Grid, Grid, &Region, Range<usize>) + Sync + 'a;
 
 pub(super) struct Follower<'a> {
     pub isa: Isa,
     pub geometry: &'a Geometry,
-    /// Takes the grids of its input and output, and the region and channels of the output to compute.
-    pub run_region: &'a (dyn Fn(Grid, Grid, &Region, Range<usize>) + Sync),
+    pub run_region: &'a Consume<'a>,
 }
 
 impl Follower<'_> {

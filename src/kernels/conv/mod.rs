@@ -84,7 +84,8 @@ struct Call<'a> {
 }
 
 impl Conv {
-    /// `winograd` allows that algorithm where it is faster. It rounds differently, and keeps a larger copy of the weights.
+    /// `winograd` allows that algorithm where it is faster. It rounds differently, and keeps a larger copy of the
+    /// weights.
     pub fn new(filter: Filter, weights: &[f32], winograd: bool) -> Self {
         filter.check_weights(weights.len());
         let isa = Isa::current();
@@ -121,15 +122,12 @@ impl Conv {
             return;
         }
         let Some(pool) = pool else { return self.run_alone(call, out) };
-        // SAFETY: a follower is called with grids that hold the region and what it reads.
-        let run_region =
-            |from, to, region: &Region, channels| unsafe { pool.run_region(self.isa, from, to, region, channels) };
-        if !self.run_fused(
-            call,
-            &Follower { isa: self.isa, geometry: &pool.geometry, run_region: &run_region },
-            Some(pool),
-            out,
-        ) {
+        let run_region = |from, to, region: &Region, channels| {
+            // SAFETY: a follower is called with grids that hold the region and what it reads.
+            unsafe { pool.run_region(self.isa, from, to, region, channels) }
+        };
+        let follower = Follower { isa: self.isa, geometry: &pool.geometry, run_region: &run_region };
+        if !self.run_fused(call, &follower, Some(pool), out) {
             self.run_into_scratch(call, |whole| pool.run_with(self.isa, whole, self.filter.outputs, out, threads));
         }
     }
@@ -161,12 +159,8 @@ impl Conv {
             let run_region = |from, to, region: &Region, channels| unsafe {
                 depthwise.run_region(next_geometry, &epilogue, from, to, region, channels);
             };
-            if self.run_fused(
-                call,
-                &Follower { isa: self.isa, geometry: next_geometry, run_region: &run_region },
-                None,
-                out,
-            ) {
+            let follower = Follower { isa: self.isa, geometry: next_geometry, run_region: &run_region };
+            if self.run_fused(call, &follower, None, out) {
                 return;
             }
         }

@@ -1,7 +1,7 @@
 //! Presents the windows of a region as the rows of a matrix, without copying each window.
 //!
-//! A row is a start and a list of offsets. Where a region touches the padding, the box that it reads is copied once, with
-//! its zeros, so that the same offsets serve every pixel.
+//! A row is a start and a list of offsets. Where a region touches the padding, the box that it reads is copied once,
+//! with its zeros, so that the same offsets serve every pixel.
 
 use std::ops::Range;
 

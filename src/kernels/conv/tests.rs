@@ -1,6 +1,8 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::kernels::activation::Activation;
+use crate::kernels::pool::PoolKind;
 use crate::kernels::testing::{
     RandomSteps, assert_close, assert_same_bits, cases, connections, naive_pool, random_axis, random_pool,
     random_values,
@@ -221,16 +223,41 @@ fn a_convolution_into_a_depthwise_one_matches_the_two_in_turn() {
 
 #[test]
 fn winograd_convolutions_match_the_definition() {
-    let (random, mut tiles) = (&mut Rng::with_seed(5), Vec::new());
-    for _ in 0..cases(12) {
+    let random = &mut Rng::with_seed(5);
+    for _ in 0..cases(8) {
         let shape = Shape::random_winograd(random);
-        let case = Case::new(random, shape);
-        case.check(random);
-        if let Method::Direct(direct, Some(winograd)) = case.conv().method {
-            tiles.extend(winograd.choose(&direct, &shape.geometry, None, &Threads::single()).map(|chosen| chosen.tile));
+        Case::new(random, shape).check(random);
+    }
+}
+
+/// Calls the method itself, since a run that it spoilt would be repeated directly, and so come out right.
+#[test]
+fn winograd_tiles_of_either_size_pool_as_they_go() {
+    let random = &mut Rng::with_seed(10);
+    let same = |len| Axis { size: 3, pad: 1, ..Axis::pointwise(len) };
+    let halve = |Axis { output: input, .. }| {
+        let size = input.min(2);
+        Axis { input, output: input / size, size, stride: size, ..Axis::UNIT }
+    };
+    for (tile, axes) in
+        [(4, [Axis::UNIT, same(8), same(11)]), (2, [same(18), same(2), same(3)]), (4, [same(2), same(4), same(4)])]
+    {
+        let case = Case::new(random, Shape::new(1, axes, 1, 16, 16));
+        let (geometry, bias) = (case.shape.geometry, random_values(random, 16));
+
+        let steps = [Step::Add(&bias), Step::Activate(Activation::Relu)];
+        let mut unpooled = case.shape.naive([Some(&case.input), Some(&case.weights), None]);
+        epilogue::apply(&steps, &mut unpooled, 16);
+        for kind in [PoolKind::Max, PoolKind::Average] {
+            let pool = Pool { kind, geometry: Geometry { batch: 1, axes: axes.map(halve) } };
+            check_everywhere(&naive_pool(&pool, &unpooled, 16), &pool, |out, threads| {
+                let Method::Direct(direct, Some(winograd)) = case.conv().method else { panic!("not suited") };
+                let chosen = winograd.choose(&direct, &geometry, Some(&pool), threads).unwrap();
+                assert_eq!((chosen.tile, chosen.pools()), (tile, true));
+                assert!(chosen.run(Call { input: &case.input, geometry: &geometry, steps: &steps, threads }, out));
+            });
         }
     }
-    assert!(tiles.contains(&2) && tiles.contains(&4), "{tiles:?}");
 }
 
 #[test]

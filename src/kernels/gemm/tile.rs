@@ -197,7 +197,8 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const WIDTH: usize, const PANEL: 
 
 #[inline(always)]
 fn prefetch_rows<const ROWS: usize>(rows: [*const f32; ROWS], len: usize) {
-    repeat!(r < ROWS => repeat!(line < len.div_ceil(LINE_FLOATS) => prefetch(rows[r].wrapping_add(line * LINE_FLOATS))));
+    let lines = len.div_ceil(LINE_FLOATS);
+    repeat!(r < ROWS => repeat!(line < lines => prefetch(rows[r].wrapping_add(line * LINE_FLOATS))));
 }
 
 /// Reads a row whose last vector has `last` values.

@@ -2,9 +2,9 @@
 
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail, ensure};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::ops::sparse::reshape::resolve;
 use crate::ops::{Builder, Call, Port, Site, Table, Target, kernel, scalars};
-use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::DType;
 
 pub fn register(table: &mut Table) {

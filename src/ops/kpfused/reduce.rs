@@ -3,9 +3,9 @@
 use super::column::column;
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail};
+use crate::ops::array::index_tensor;
 use crate::ops::sparse::segments::{self, Combiner};
 use crate::ops::{Builder, Call, Dim, Fact, Port, Site, Table, Target, kernel, resolve_axis};
-use crate::ops::array::index_tensor;
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {

@@ -3,9 +3,9 @@
 use super::column::column;
 use super::stock::{Stock, ports};
 use crate::error::{Result, bail};
+use crate::ops::array::{index_tensor, sizes_from};
 use crate::ops::sparse::reshape::resolve;
 use crate::ops::{Builder, Call, Dim, Fact, Port, Site, Table, Target, kernel};
-use crate::ops::array::{index_tensor, sizes_from};
 use crate::tensor::DType;
 
 pub fn register(table: &mut Table) {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::column::Column;
 use super::features::{Batch, NameSource};
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::{scatter};
-use crate::ops::{Call, Dim, Dims, Fact, Kernel, Setup, Site, Table, kernel};
 use crate::ops::array::index_tensor;
 use crate::ops::sparse::output_by_part;
+use crate::ops::sparse::picking::scatter;
+use crate::ops::{Call, Dim, Dims, Fact, Kernel, Setup, Site, Table, kernel};
 use crate::tensor::{BufferPool, DType, Shape, Tensor, element_count};
 
 pub fn register(table: &mut Table) {
@@ -158,8 +158,12 @@ impl Parser {
             let places = |(row, span): (i64, Range<usize>)| {
                 (0..span.len() as i64).flat_map(move |place| [row, place].into_iter().skip(1 - rank))
             };
-            let indices =
-                index_tensor(call.pool, DType::I64, &[column.len(), rank + 1], (0..).zip(column.rows()).flat_map(places))?;
+            let indices = index_tensor(
+                call.pool,
+                DType::I64,
+                &[column.len(), rank + 1],
+                (0..).zip(column.rows()).flat_map(places),
+            )?;
             let sizes = batch.shape.iter().copied().chain([column.longest()]).map(|size| size as i64);
             triples.push([
                 indices,

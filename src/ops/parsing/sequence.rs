@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::column::Column;
 use super::example::{self, Dense, Layout, Parser};
-use crate::ops::sparse::output_by_part;
 use super::features::{Batch, StringList};
 use super::wire::messages;
 use crate::error::{Result, bail, ensure};
-use crate::ops::sparse::picking::{scatter};
-use crate::ops::{Call, Inputs, Kernel, Setup, Table, kernel};
 use crate::ops::array::index_tensor;
+use crate::ops::sparse::output_by_part;
+use crate::ops::sparse::picking::scatter;
+use crate::ops::{Call, Inputs, Kernel, Setup, Table, kernel};
 use crate::tensor::{BufferPool, DType, Shape, Tensor, element_count};
 
 pub fn register(table: &mut Table) {

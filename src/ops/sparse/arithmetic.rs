@@ -71,7 +71,10 @@ fn infer_product(site: &Site, outputs: &mut [Fact]) -> Option<()> {
 fn multiply(call: &mut Call, flips_a: bool, flips_b: bool) -> Result<()> {
     let [indices, values, shape, right] = call.first()?;
     let ([count], _) = (values.dims("the sparse values")?, right.dims::<2>("the dense operand")?);
-    ensure!(indices.shape() == [count, 2] && shape.shape() == [2], "the sparse operand is not a matrix of {count} entries");
+    ensure!(
+        indices.shape() == [count, 2] && shape.shape() == [2],
+        "the sparse operand is not a matrix of {count} entries"
+    );
     let right = if flips_b { transpose(call, right, &[1, 0])? } else { right.clone() };
     let (sizes, [depth, width]) = (shape.values::<i64>()?, right.dims("the dense operand")?);
     let (outer, inner) = (usize::from(flips_a), usize::from(!flips_a));
@@ -120,7 +123,8 @@ fn by_entry(call: &mut Call, op: &str) -> Result<()> {
     let stretches = crate::ops::math::broadcast_shapes(&shape, dense.shape())? == shape;
     ensure!(stretches, "the dense shape {:?} does not stretch to the sparse one, {shape:?}", dense.shape());
     let view = View::stretched(dense.shape(), &shape);
-    let operands = pick(call.pool, values.shape(), dense, positions.into_iter().map(|position| view.position(position)))?;
+    let operands =
+        pick(call.pool, values.shape(), dense, positions.into_iter().map(|position| view.position(position)))?;
     let output = compute(call, op, &[values, &operands])?;
     call.pool.recycle(operands);
     call.output(output)
@@ -147,9 +151,14 @@ fn prepare_reduce(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let kept: Shape = (0..sizes.len()).filter(|axis| !axes.contains(axis)).collect();
         let coordinates: Vec<i64> =
             (0..sparse.count()).flat_map(|entry| kept.iter().map(move |&axis| sparse.at(entry)[axis])).collect();
-        let targets = positions(Indices::I64(&coordinates), sparse.count(), &kept.iter().map(|&axis| sizes[axis]).collect::<Shape>())?;
+        let targets = positions(
+            Indices::I64(&coordinates),
+            sparse.count(),
+            &kept.iter().map(|&axis| sizes[axis]).collect::<Shape>(),
+        )?;
         let size = |(axis, &size)| if axes.contains(&axis) { keeps.then_some(1) } else { Some(size) };
-        let mut output = call.pool.zeros(values.dtype(), &sizes.iter().enumerate().filter_map(size).collect::<Shape>())?;
+        let mut output =
+            call.pool.zeros(values.dtype(), &sizes.iter().enumerate().filter_map(size).collect::<Shape>())?;
         if sums {
             accumulate(&mut output, values, &mut targets.into_iter().zip(0..))?;
         } else {

@@ -99,7 +99,8 @@ fn window(pool: &mut BufferPool, sparse: Sparse, start: &[i64], size: &[i64]) ->
     let bounds = || start.iter().zip(size).map(|(&start, &size)| start..start.saturating_add(size));
     let is_inside = |&entry: &usize| bounds().zip(sparse.at(entry)).all(|(bounds, at)| bounds.contains(at));
     let [indices, values] = select(pool, sparse, &(0..sparse.count()).filter(is_inside).collect::<Vec<_>>(), start)?;
-    let sizes = bounds().zip(sparse.shape).map(|(bounds, &size)| bounds.end.min(size).saturating_sub(bounds.start).max(0));
+    let sizes =
+        bounds().zip(sparse.shape).map(|(bounds, &size)| bounds.end.min(size).saturating_sub(bounds.start).max(0));
     Ok([indices, values, index_tensor(pool, DType::I64, &[sparse.rank()], sizes)?])
 }
 
@@ -133,7 +134,8 @@ fn concat(call: &mut Call, axis: i64) -> Result<()> {
     let part = |index| Sparse::new(call.input(index)?, call.input(count + index)?, call.input(2 * count + index)?);
     let parts = (0..count).map(part).collect::<Result<SmallVec<[_; 4]>>>()?;
     let Some(first) = parts.first() else { bail!("there is nothing to join") };
-    let (axis, mut shape, mut coordinates) = (resolve_axis(axis, first.rank())?, Sizes::from_slice(first.shape), Vec::new());
+    let (axis, mut shape, mut coordinates) =
+        (resolve_axis(axis, first.rank())?, Sizes::from_slice(first.shape), Vec::new());
     shape[axis] = 0;
     for part in &parts {
         let agrees = part.rank() == shape.len() && (0..shape.len()).all(|at| at == axis || part.shape[at] == shape[at]);

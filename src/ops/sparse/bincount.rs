@@ -4,7 +4,7 @@ use super::arithmetic::accumulate;
 use super::picking::scatter;
 use super::{RowSplits, Sparse};
 use crate::error::{Result, bail, ensure};
-use crate::ops::array::{as_size, sizes_from, scalar_size, single};
+use crate::ops::array::{as_size, scalar_size, single, sizes_from};
 use crate::ops::math::cast;
 use crate::ops::{Call, Dim, Table, kernel};
 use crate::tensor::Tensor;

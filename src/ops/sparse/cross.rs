@@ -8,9 +8,9 @@ use super::picking::{counters, counts};
 use super::{RowSplits, Sparse, infer_triple, row_coordinates};
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::{Key, decimal, fingerprint_cat64, fingerprint64, strong_hash64};
+use crate::ops::array::index_tensor;
 use crate::ops::state::Keys;
 use crate::ops::{Dim, Fact, Inputs, Kernel, Setup, Site, Table, kernel};
-use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 pub fn register(table: &mut Table) {

@@ -2,8 +2,8 @@
 
 use super::picking::scatter;
 use crate::error::{Result, bail, ensure};
-use crate::ops::{Call, Fact, Site, Table, kernel};
 use crate::ops::array::sizes_from;
+use crate::ops::{Call, Fact, Site, Table, kernel};
 use crate::tensor::{Indices, element_count};
 
 pub fn register(table: &mut Table) {

@@ -3,8 +3,8 @@
 use super::Sparse;
 use super::picking::{counters, counts, scatter};
 use crate::error::{Result, bail, ensure};
-use crate::ops::{Call, Dim, Fact, Site, Table, kernel};
 use crate::ops::array::index_tensor;
+use crate::ops::{Call, Dim, Fact, Site, Table, kernel};
 use crate::tensor::{DType, Shape};
 
 pub fn register(table: &mut Table) {

@@ -49,7 +49,10 @@ pub fn register(table: &mut Table) {
 fn range<T: Number + AsPrimitive<f64> + AsPrimitive<i128>>(call: &mut Call, splits_type: DType) -> Result<()> {
     let inputs = call.first::<3>()?;
     let rows = inputs.iter().find(|input| input.rank() > 0).map_or(1, |input| input.len());
-    ensure!(inputs.iter().all(|input| input.rank() == 0 || input.shape() == [rows]), "expected scalars, or vectors of one length");
+    ensure!(
+        inputs.iter().all(|input| input.rank() == 0 || input.shape() == [rows]),
+        "expected scalars, or vectors of one length"
+    );
     let columns = [inputs[0].values::<T>()?, inputs[1].values()?, inputs[2].values()?];
     let bounds = |row: usize| columns.map(|column| column[row % column.len()]);
     let mut splits = vec![0i64];
@@ -59,7 +62,9 @@ fn range<T: Number + AsPrimitive<f64> + AsPrimitive<i128>>(call: &mut Call, spli
         let len = match [start, limit, delta].map(AsPrimitive::<i128>::as_) {
             _ if (limit < start) != (delta < T::ZERO) => 0,
             _ if T::DTYPE.is_float() => AsPrimitive::<f64>::as_(limit.minus(start).over(delta)).abs().ceil() as i64,
-            [start, limit, delta] => start.abs_diff(limit).div_ceil(delta.unsigned_abs()).try_into().unwrap_or(i64::MAX),
+            [start, limit, delta] => {
+                start.abs_diff(limit).div_ceil(delta.unsigned_abs()).try_into().unwrap_or(i64::MAX)
+            }
         };
         splits.push(splits[row].saturating_add(len));
     }
@@ -125,7 +130,10 @@ fn gather(call: &mut Call, splits_type: DType, output_depth: usize) -> Result<()
     let depth = call.inputs.len() - 2;
     let (values, indices) = (call.input(depth)?, call.input(depth + 1)?);
     let levels = levels(call.inputs.range(0..depth), values, RowSplits::within)?;
-    ensure!(depth + indices.rank().saturating_sub(1) == output_depth, "the output's ragged rank does not fit the inputs");
+    ensure!(
+        depth + indices.rank().saturating_sub(1) == output_depth,
+        "the output's ragged rank does not fit the inputs"
+    );
     let rows = levels[0].rows();
     let row = |index: i64| match usize::try_from(index) {
         Ok(row) if row < rows => Ok(row..row + 1),

@@ -56,7 +56,10 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         other => bail!("a partition cannot be of the type {other}"),
     });
     let by_splits = by_splits.collect::<Result<Vec<bool>>>()?;
-    ensure!(by_splits.first().is_some_and(|&first| first || is_counted), "the partitions do not give the number of rows");
+    ensure!(
+        by_splits.first().is_some_and(|&first| first || is_counted),
+        "the partitions do not give the number of rows"
+    );
     kernel(move |call| run(call, is_counted, &by_splits))
 }
 
@@ -69,9 +72,17 @@ fn run(call: &mut Call, is_counted: bool, by_splits: &[bool]) -> Result<()> {
     let (mut levels, mut available) = (Vec::new(), count);
     for (partition, &is_splits) in call.inputs.tensors().rev().zip(by_splits.iter().rev()) {
         let partition = partition?;
-        levels.push(if is_splits { from_splits(RowSplits::within(partition, available)?) } else { from_row_ids(partition)? });
+        levels.push(if is_splits {
+            from_splits(RowSplits::within(partition, available)?)
+        } else {
+            from_row_ids(partition)?
+        });
         // Row ids do not say how many rows there are.
-        available = if is_splits { partition.len() - 1 } else { call.pool.limits().max_tensor_bytes / size_of::<Option<(usize, usize)>>() };
+        available = if is_splits {
+            partition.len() - 1
+        } else {
+            call.pool.limits().max_tensor_bytes / size_of::<Option<(usize, usize)>>()
+        };
     }
     levels.reverse();
     let longest = levels.iter().map(|level| level.iter().flatten().map(|(_, place)| place + 1).max().unwrap_or(0));
@@ -91,15 +102,23 @@ fn run(call: &mut Call, is_counted: bool, by_splits: &[bool]) -> Result<()> {
     let mut places: Option<Vec<Option<usize>>> = None;
     for (level, &size) in levels.iter().zip(&shape[1..]) {
         let parents = places.as_ref().map_or(rows, Vec::len);
-        ensure!(level.iter().flatten().all(|&(row, _)| row < parents), "a partition has more rows than the one above it");
+        ensure!(
+            level.iter().flatten().all(|&(row, _)| row < parents),
+            "a partition has more rows than the one above it"
+        );
         let parent = |row: usize| places.as_ref().map_or((row < shape[0]).then_some(row), |places| places[row]);
         let place = |&(row, place): &(usize, usize)| Some(parent(row).filter(|_| place < size)? * size + place);
         places = Some(level.iter().map(|item| item.as_ref().and_then(place)).collect());
     }
     let (places, width) = (places.unwrap_or_default(), element_count(inner)?);
     ensure!(places.len() <= count, "the partitions have {} items, but there are {count} values", places.len());
-    let default = if default.len() == 1 && default.rank() <= inner.len() { default.clone() } else { broadcast_to(call, default, inner)? };
+    let default = if default.len() == 1 && default.rank() <= inner.len() {
+        default.clone()
+    } else {
+        broadcast_to(call, default, inner)?
+    };
     let rows = places.into_iter().enumerate().filter_map(|(from, to)| Some((to? * width, from * width)));
-    let dense = scatter(call.pool, &shape, &default, values, &mut rows.flat_map(|(to, from)| (to..to + width).zip(from..)))?;
+    let dense =
+        scatter(call.pool, &shape, &default, values, &mut rows.flat_map(|(to, from)| (to..to + width).zip(from..)))?;
     call.output(dense)
 }

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::error::{Result, bail, ensure};
-use crate::ops::{Call, Fact, Site, Table, kernel};
 use crate::ops::array::{index_tensor, sizes_from};
+use crate::ops::{Call, Fact, Site, Table, kernel};
 use crate::tensor::DType;
 
 pub type Sizes = SmallVec<[i64; 6]>;

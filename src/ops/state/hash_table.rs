@@ -5,8 +5,8 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use super::Keys;
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::{Key, Vocabulary};
-use crate::ops::sparse::picking::{join, pick, scatter};
 use crate::ops::array::index_tensor;
+use crate::ops::sparse::picking::{join, pick, scatter};
 use crate::tensor::{BufferPool, DType, Shape, Tensor};
 
 #[derive(Debug)]

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::{HashTable, TextFileLayout};
 use crate::error::{Result, bail, ensure};
+use crate::ops::array::index_tensor;
 use crate::ops::{Call, Contents, Dim, Effect, Environment, Fact, Kernel, Setup, Site, Table, Value};
 use crate::ops::{kernel, resource_name, scalars, strings};
-use crate::ops::array::index_tensor;
 use crate::tensor::{DType, Shape};
 
 /// Both forms of an op that gives a handle.

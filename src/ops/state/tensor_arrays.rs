@@ -6,8 +6,8 @@ use rustc_hash::FxHashSet;
 
 use super::list::{List, PartialShape, scattered, split};
 use crate::error::{Result, ensure};
-use crate::ops::{Call, Effect, Fact, Kernel, Setup, Table, Value, kernel, scalars};
 use crate::ops::array::index_tensor;
+use crate::ops::{Call, Effect, Fact, Kernel, Setup, Table, Value, kernel, scalars};
 use crate::tensor::{BufferPool, DType, Tensor};
 
 struct Array {

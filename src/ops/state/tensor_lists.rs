@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::list::{List, PartialShape, scattered, split, unstack};
 use crate::error::{Error, Result, bail, ensure};
-use crate::ops::{Call, Dim, Dims, Kernel, Setup, Site, Table, Value, kernel, scalars};
 use crate::ops::array::{index_tensor, sizes_from};
+use crate::ops::{Call, Dim, Dims, Kernel, Setup, Site, Table, Value, kernel, scalars};
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {

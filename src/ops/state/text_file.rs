@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use crate::error::{Result, bail, ensure};
 use crate::ops::Site;
-use crate::ops::strings::parse_numbers;
 use crate::ops::array::index_tensor;
+use crate::ops::strings::parse_numbers;
 use crate::tensor::{BufferPool, DType, Tensor};
 
 /// Where in a line a key or a value is.

@@ -86,7 +86,8 @@ fn prepare_assign(setup: &Setup) -> Result<Box<dyn Kernel>> {
 fn prepare_arithmetic(setup: &Setup, op: &'static str) -> Result<Box<dyn Kernel>> {
     writer(setup, move |call| {
         let operand = call.input(1)?;
-        variable(call, 0)?.update(|old| check_same_shape(old, operand).and_then(|()| compute(call, op, &[old, operand])))
+        variable(call, 0)?
+            .update(|old| check_same_shape(old, operand).and_then(|()| compute(call, op, &[old, operand])))
     })
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::delegate::Delegate;
 use crate::error::{Result, ensure};
+use crate::ops::array::{gather, gather_fact, index_tensor};
 use crate::ops::{Attrs, Call, Contents, Effect, Fact, Kernel, Setup, Site, Table, Value, Variable};
 use crate::ops::{kernel, resource_name, scalars};
-use crate::ops::array::{gather, gather_fact, index_tensor};
 use crate::tensor::{DType, Tensor};
 
 pub fn register(table: &mut Table) {

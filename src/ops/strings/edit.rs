@@ -23,11 +23,14 @@ pub fn register(table: &mut Table) {
         .add("StringStrip(input: string) -> (output: string)")
         .infer(same_shape)
         .prepare(|_| kernel(|call| transform(call, |string, strings| strings.push(trim(string)))));
-    table.add(r#"StringLength(input: string) -> (output: i32) {unit: string = "BYTE"}"#).infer(same_shape).prepare(|setup| {
-        let by_character = by_character(setup)?;
-        let length = move |string: &[u8]| string.iter().filter(|&&byte| !(by_character && is_continuation(byte))).count();
-        kernel(move |call| measure(call, |string| length(string) as i32))
-    });
+    table.add(r#"StringLength(input: string) -> (output: i32) {unit: string = "BYTE"}"#).infer(same_shape).prepare(
+        |setup| {
+            let by_character = by_character(setup)?;
+            let length =
+                move |string: &[u8]| string.iter().filter(|&&byte| !(by_character && is_continuation(byte))).count();
+            kernel(move |call| measure(call, |string| length(string) as i32))
+        },
+    );
     table
         .add(r#"Substr(input: string, pos: T, len: T) -> (output: string) {T: type, unit: string = "BYTE"}"#)
         .infer(infer_substr)
@@ -35,10 +38,12 @@ pub fn register(table: &mut Table) {
             let cut = if by_character(setup)? { cut_characters } else { cut_bytes };
             kernel(move |call| substr(call, cut))
         });
-    table.add("EncodeBase64(input: string) -> (output: string) {pad: bool = false}").infer(same_shape).prepare(|setup| {
-        let engine = base64_engine(setup.attr("pad")?);
-        kernel(move |call| transform(call, |string, strings| strings.push(engine.encode(string).as_bytes())))
-    });
+    table.add("EncodeBase64(input: string) -> (output: string) {pad: bool = false}").infer(same_shape).prepare(
+        |setup| {
+            let engine = base64_engine(setup.attr("pad")?);
+            kernel(move |call| transform(call, |string, strings| strings.push(engine.encode(string).as_bytes())))
+        },
+    );
     table.add("DecodeBase64(input: string) -> (output: string)").infer(same_shape).prepare(|_| {
         let engine = base64_engine(false);
         let invalid = |error| Error::invalid(format_args!("a string is not in web-safe base64: {error}"));

@@ -79,6 +79,7 @@ impl NGrams {
             Some(place) if place < row.len() => tokens.get(row.start + place),
             Some(_) => &self.pads[1][..],
         };
-        (width..=row.len() + 2 * pad).try_for_each(|end| push_joined(ngrams, &self.separator, (end - width..end).map(padded)))
+        (width..=row.len() + 2 * pad)
+            .try_for_each(|end| push_joined(ngrams, &self.separator, (end - width..end).map(padded)))
     }
 }

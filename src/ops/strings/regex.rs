@@ -87,7 +87,8 @@ fn prepare_replace(setup: &Setup) -> Result<Box<dyn Kernel>> {
         })?;
         let regex = pattern.regex(call)?;
         // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
-        let lacks_group = rewrite.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len()));
+        let lacks_group =
+            rewrite.iter().any(|piece| matches!(piece, Piece::Group(group) if *group >= regex.captures_len()));
         let most = match everywhere {
             _ if lacks_group => 0,
             true => usize::MAX,
@@ -100,7 +101,9 @@ fn prepare_replace(setup: &Setup) -> Result<Box<dyn Kernel>> {
 fn replace(regex: &Regex, rewrite: &[Piece], most: usize, text: &[u8], strings: &mut StringBuffer) -> Result<()> {
     let is_inside_character = |at: usize| at > 0 && text.get(at).copied().is_some_and(is_continuation);
     let (mut done, mut groups) = (0, None);
-    for found in regex.find_iter(text).filter(|found| !(found.is_empty() && is_inside_character(found.start()))).take(most) {
+    for found in
+        regex.find_iter(text).filter(|found| !(found.is_empty() && is_inside_character(found.start()))).take(most)
+    {
         strings.write(&text[done..found.start()])?;
         if rewrite.iter().any(|piece| matches!(piece, Piece::Group(_))) {
             regex.captures_read_at(groups.get_or_insert_with(|| regex.capture_locations()), text, found.start());
@@ -108,7 +111,9 @@ fn replace(regex: &Regex, rewrite: &[Piece], most: usize, text: &[u8], strings: 
         for piece in rewrite {
             strings.write(match *piece {
                 Piece::Text(literal) => literal,
-                Piece::Group(group) => groups.as_ref().and_then(|at| at.get(group)).map_or(b"", |(start, end)| &text[start..end]),
+                Piece::Group(group) => {
+                    groups.as_ref().and_then(|at| at.get(group)).map_or(b"", |(start, end)| &text[start..end])
+                }
             })?;
         }
         done = found.end();

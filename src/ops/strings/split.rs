@@ -41,7 +41,8 @@ fn split(call: &mut Call, tokenize: impl Fn(&[u8], &[u8], &mut StringBuffer) -> 
         *end = tokens.len();
     }
     let (indices, shape) = row_coordinates(call.pool, splits)?;
-    let (values, shape) = (call.pool.finish_strings(&[tokens.len()], tokens)?, index_tensor(call.pool, DType::I64, &[2], shape)?);
+    let (values, shape) =
+        (call.pool.finish_strings(&[tokens.len()], tokens)?, index_tensor(call.pool, DType::I64, &[2], shape)?);
     call.pool.recycle(scratch);
     [indices, values, shape].into_iter().try_for_each(|output| call.output(output))
 }

@@ -80,7 +80,9 @@ impl Decoder {
             let (valid, invalid) = (chunk.valid(), chunk.invalid());
             ensure!(invalid.is_empty() || !self.faults.are_errors, "\"{}\" is not valid UTF-8", text.escape_ascii());
             let kept = |(at, character)| (at, Some(character).filter(|&c| c >= ' ' || !self.replaces_controls));
-            for (at, character) in valid.char_indices().map(kept).chain((!invalid.is_empty()).then_some((valid.len(), None))) {
+            for (at, character) in
+                valid.char_indices().map(kept).chain((!invalid.is_empty()).then_some((valid.len(), None)))
+            {
                 character.or(self.faults.replacement).map_or(Ok(()), |character| visit(start + at, character))?;
             }
             start += valid.len() + invalid.len();
@@ -118,9 +120,11 @@ fn prepare_decode(setup: &Setup) -> Result<Box<dyn Kernel>> {
             })?;
             splits.push(codes.len() as i64);
         }
-        [(splits_type, splits), (DType::I32, codes), (DType::I64, starts)].into_iter().take(count).try_for_each(|(dtype, values)| {
-            index_tensor(call.pool, dtype, &[values.len()], values).and_then(|output| call.output(output))
-        })
+        [(splits_type, splits), (DType::I32, codes), (DType::I64, starts)].into_iter().take(count).try_for_each(
+            |(dtype, values)| {
+                index_tensor(call.pool, dtype, &[values.len()], values).and_then(|output| call.output(output))
+            },
+        )
     })
 }
 
@@ -128,7 +132,8 @@ fn prepare_encode(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let (faults, write) = (Faults::of(setup)?, encoder(setup)?);
     kernel(move |call| {
         let [codes, splits] = call.first()?;
-        let (codes, rows) = (codes.values::<i32>()?, RowSplits::covering(splits, codes.dims::<1>("the code points")?[0])?);
+        let (codes, rows) =
+            (codes.values::<i32>()?, RowSplits::covering(splits, codes.dims::<1>("the code points")?[0])?);
         produce(call, &[rows.rows()], |strings| {
             rows.iter().try_for_each(|row| {
                 for &code in &codes[row] {

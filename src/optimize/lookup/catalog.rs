@@ -82,7 +82,8 @@ impl<'a> Catalog<'a> {
 
     fn list(&mut self, list: &Constant) -> Input {
         let alike = self.lists.entry(list.raw().map_or(0, <[u8]>::len)).or_default();
-        let equal = alike.iter().find(|&&other| matches!(&self.operands[other], Operand::Listed(other) if other == list));
+        let equal =
+            alike.iter().find(|&&other| matches!(&self.operands[other], Operand::Listed(other) if other == list));
         equal.copied().unwrap_or_else(|| {
             alike.push(self.operands.len());
             append(&mut self.operands, Operand::Listed(list.clone()))
@@ -91,7 +92,8 @@ impl<'a> Catalog<'a> {
 
     /// A group with these results, whose parts are numbered from zero in order of use, and its inputs.
     pub fn draw<'r>(&self, results: impl IntoIterator<Item = &'r Output>) -> (Group, Vec<Operand>) {
-        let mut drawing = Drawing { catalog: self, group: Group::default(), operands: Vec::new(), numbers: Default::default() };
+        let mut drawing =
+            Drawing { catalog: self, group: Group::default(), operands: Vec::new(), numbers: Default::default() };
         for result in results {
             let columns = result.columns.iter().map(|&column| drawing.column(column)).collect();
             drawing.group.results.push(Output { columns, sum: result.sum, shape: result.shape.clone() });

@@ -34,7 +34,8 @@ impl Catalog<'_> {
         let look = self.look;
         let [table, ids, axis] = look.op(value, &["GatherV2"])?;
         let [width] = look.row_shape(table)?[..] else { return None };
-        (look.number(axis).is_some() && look.axis(axis, 2)? == 0 && look.has_defaults(value, &["batch_dims"])).then_some(())?;
+        (look.number(axis).is_some() && look.axis(axis, 2)? == 0 && look.has_defaults(value, &["batch_dims"]))
+            .then_some(())?;
         let table = TableSpec { shards: vec![self.operand(table)], width, div_rows: 0, max_norm: 0.0 };
         self.rows(table, ids)
     }
@@ -63,7 +64,10 @@ impl Catalog<'_> {
                 Some(Kind::Pool(Pool { feature: self.add_feature(feature), table, mask, ..pool }))
             }
             (Kind::Combine(combine), Source::Sparse { indices, dense_shape, .. }) => {
-                let feature = self.sparse(Triple { indices: inputs[indices], values: ids, dense_shape: inputs[dense_shape] }, weights);
+                let feature = self.sparse(
+                    Triple { indices: inputs[indices], values: ids, dense_shape: inputs[dense_shape] },
+                    weights,
+                );
                 Some(Kind::Combine(Combine { feature: self.add_feature(feature), table, ..combine }))
             }
             (Kind::Combine(combine), Source::Segments { indices, .. }) => {
@@ -91,8 +95,10 @@ impl Catalog<'_> {
         let [vectors, axis] = look.op(value, &["Sum"])?;
         let (ids, depth) = self.one_hot(vectors)?;
         (look.fact(ids).rank()? == 2 && look.axis(axis, 3)? == 1).then_some(())?;
-        let scattered = look.op(ids, &["SparseToDense"]).filter(|&[_, _, _, absent]| look.number(absent).is_some_and(|id| id < 0));
-        let padded = scattered.and_then(|[indices, dense_shape, values, _]| self.padded(Triple { indices, values, dense_shape }));
+        let scattered =
+            look.op(ids, &["SparseToDense"]).filter(|&[_, _, _, absent]| look.number(absent).is_some_and(|id| id < 0));
+        let padded = scattered
+            .and_then(|[indices, dense_shape, values, _]| self.padded(Triple { indices, values, dense_shape }));
         let feature = padded.unwrap_or_else(|| self.dense(ids));
         Some(Kind::Counts { feature: self.add_feature(feature), depth })
     }

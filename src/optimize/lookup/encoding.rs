@@ -79,7 +79,8 @@ impl Catalog<'_> {
             return (is_sound && look.is(raw, DType::F32)).then_some((raw, Encoder::Bucketize { boundaries }));
         }
         let Some([condition, yes, no]) = look.op(ids, SELECT) else { return self.find(ids, None) };
-        let (test, found, otherwise) = if look.0[condition.node].op() == "Equal" { ("Equal", no, yes) } else { ("NotEqual", yes, no) };
+        let (test, found, otherwise) =
+            if look.0[condition.node].op() == "Equal" { ("Equal", no, yes) } else { ("NotEqual", yes, no) };
         let (tested, missing) = look.either(condition, &[test], |value| look.number(value))?;
         let (bucket, first) = look.either(otherwise, ADD, |first| look.number(first)).unwrap_or((otherwise, 0));
         let (hashed, buckets) = hash(look, bucket)?;
@@ -112,7 +113,8 @@ fn compares(look: Look, test: Port, op: &str, x: Port) -> Option<i64> {
 /// `default` where `x < 0 || x >= size`, as an identity column has it.
 fn limit(look: Look, ids: Port) -> Option<(Port, Step)> {
     let [outside, default, x] = look.op(ids, SELECT)?;
-    let (above, _) = look.either(outside, &["LogicalOr"], |below| compares(look, below, "Less", x).filter(|&low| low == 0))?;
+    let (above, _) =
+        look.either(outside, &["LogicalOr"], |below| compares(look, below, "Less", x).filter(|&low| low == 0))?;
     let default = match look.op(default, &["Fill"]) {
         Some([shape, value]) => look.number(value).filter(|_| look.is_shape_of(shape, x)),
         None => look.number(default).filter(|_| look.0[ids.node].op() == "SelectV2"),
@@ -128,13 +130,15 @@ fn wrap(look: Look, ids: Port) -> Option<(Port, Step)> {
 }
 
 fn add(look: Look, ids: Port, dense: bool) -> Option<(Port, Step)> {
-    let (x, (offsets, rank)) = look.either(ids, ADD, |offsets| Some((look.fact(offsets).ints()?, look.fact(offsets).rank()?)))?;
+    let (x, (offsets, rank)) =
+        look.either(ids, ADD, |offsets| Some((look.fact(offsets).ints()?, look.fact(offsets).rank()?)))?;
     let fits = match (rank, look.fact(x).rank()) {
         (0, _) => true,
         (1, Some(2..)) => dense && !offsets.is_empty() && look.fact(x).dim(-1).same(offsets.len().into()),
         _ => false,
     };
     // The kernel adds in 64 bits, so a narrower sum must be one that cannot wrap around.
-    let is_small = || look.op::<1>(x, &["Bucketize"]).is_some() && offsets.iter().all(|offset| offset.unsigned_abs() < 1 << 30);
+    let is_small =
+        || look.op::<1>(x, &["Bucketize"]).is_some() && offsets.iter().all(|offset| offset.unsigned_abs() < 1 << 30);
     (fits && (look.is(ids, DType::I64) || is_small())).then(|| (x, Step::Add(offsets.to_vec())))
 }

@@ -84,7 +84,11 @@ impl Catalog<'_> {
         let is_crossable = |values: Port| look.is(values, DType::I64) || look.is(values, DType::String);
         let mut features = Vec::new();
         for index in 0..count {
-            let member = Triple { indices: sparse[index], values: sparse[count + index], dense_shape: sparse[2 * count + index] };
+            let member = Triple {
+                indices: sparse[index],
+                values: sparse[count + index],
+                dense_shape: sparse[2 * count + index],
+            };
             is_crossable(member.values).then_some(())?;
             let feature = self.padded(member).unwrap_or_else(|| {
                 let (indices, dense_shape) = (self.operand(member.indices), self.operand(member.dense_shape));
@@ -97,7 +101,8 @@ impl Catalog<'_> {
             let feature = self.dense(values);
             features.push(self.add_feature(feature));
         }
-        let (buckets, key) = (node.attr::<usize>("num_buckets").ok()? as u64, node.attr::<i64>("hash_key").ok()? as u64);
+        let (buckets, key) =
+            (node.attr::<usize>("num_buckets").ok()? as u64, node.attr::<i64>("hash_key").ok()? as u64);
         (!features.is_empty()).then(|| Feature::plain(Source::Cross { features, buckets, key }))
     }
 }

@@ -8,8 +8,8 @@ use super::look::Look;
 use super::results::ARRANGERS;
 use crate::graph::{Graph, NodeId, Port};
 use crate::ops::lookup::GROUP;
-use crate::ops::lookup::single::SAFE;
 use crate::ops::lookup::group::{Group, Kind, Output, Source};
+use crate::ops::lookup::single::SAFE;
 use crate::ops::{Builder, Target};
 use crate::rewrite::{Refusal, Rewriter};
 
@@ -61,8 +61,8 @@ fn find_roots(catalog: &mut Catalog, order: &[NodeId]) -> Vec<Root> {
     let mut follows_lookup = vec![false; graph.id_bound()];
     for &id in order {
         let follows = |input: &Port| follows_lookup[input.node.index()];
-        follows_lookup[id.index()] =
-            LOOKUPS.contains(&graph[id].op()) || (ARRANGERS.contains(&graph[id].op()) && graph[id].inputs().iter().any(follows));
+        follows_lookup[id.index()] = LOOKUPS.contains(&graph[id].op())
+            || (ARRANGERS.contains(&graph[id].op()) && graph[id].inputs().iter().any(follows));
     }
     let (mut needed, mut roots) = (vec![false; graph.id_bound()], Vec::new());
     for &id in order.iter().rev() {
@@ -101,7 +101,12 @@ fn root_at(catalog: &mut Catalog, value: Port) -> Option<Root> {
         _ => !group.features.is_empty(),
     };
     let node = |operand: &Operand| if let Operand::Value(port) = operand { Some(port.node) } else { None };
-    (is_worthwhile && group.check().is_ok()).then(|| Root { value, result, sources: operands.iter().filter_map(node).collect(), depth: 0 })
+    (is_worthwhile && group.check().is_ok()).then(|| Root {
+        value,
+        result,
+        sources: operands.iter().filter_map(node).collect(),
+        depth: 0,
+    })
 }
 
 fn measure_depths(graph: &Graph, order: &[NodeId], roots: &mut [Root]) {

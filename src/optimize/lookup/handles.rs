@@ -37,7 +37,8 @@ fn take_handles(rewriter: &mut Rewriter, name: &str, id: NodeId) -> Result<(), R
     if shards.is_empty() {
         return Err(Refusal::Pointless);
     }
-    let input = |(position, &value): (usize, &Port)| handle(position).filter(|_| shards.contains(&position)).unwrap_or(value);
+    let input =
+        |(position, &value): (usize, &Port)| handle(position).filter(|_| shards.contains(&position)).unwrap_or(value);
     let inputs: Vec<Port> = rewriter[id].inputs().iter().enumerate().map(input).collect();
     let (op, mut attrs) = (rewriter[id].op().to_owned(), rewriter[id].attrs.clone());
     attrs.retain(|attr, _| !matches!(attr, "Tinputs" | "Ttable"));

@@ -21,18 +21,16 @@ pub const FAMILY: Family = Family {
         ("lookup_interactions.rules", include_str!("../../../passes/lookup_interactions.rules")),
         ("lookup_stock.rules", include_str!("../../../passes/lookup_stock.rules")),
     ],
-    passes: &[
-        Pass {
-            name: GROUPING,
-            summary: "Makes one node of the lookups in a concatenation or a sum, from their raw features on",
-            stage: (Phase::Lookup, 7),
-            targets: &[Target::Graphfuse, Target::Tensorflow],
-            action: Action::Sweep(|rewriter, context| {
-                grouping::run(rewriter, GROUPING);
-                if context.options.inside_tensorflow {
-                    handles::run(rewriter, GROUPING);
-                }
-            }),
-        },
-    ],
+    passes: &[Pass {
+        name: GROUPING,
+        summary: "Makes one node of the lookups in a concatenation or a sum, from their raw features on",
+        stage: (Phase::Lookup, 7),
+        targets: &[Target::Graphfuse, Target::Tensorflow],
+        action: Action::Sweep(|rewriter, context| {
+            grouping::run(rewriter, GROUPING);
+            if context.options.inside_tensorflow {
+                handles::run(rewriter, GROUPING);
+            }
+        }),
+    }],
 };

@@ -67,7 +67,9 @@ fn reshaped(look: Look, value: Port) -> Option<Port> {
         }
         ("ExpandDims", &[_, axis]) => look.axis(axis, rank + 1)? > 0,
         _ => {
-            let is_unit = |&axis: &i64| resolve_axis(axis, rank).is_ok_and(|at| at > 0) && look.fact(from).dim(axis) == Dim::Known(1);
+            let is_unit = |&axis: &i64| {
+                resolve_axis(axis, rank).is_ok_and(|at| at > 0) && look.fact(from).dim(axis) == Dim::Known(1)
+            };
             node.attr::<Vec<i64>>("squeeze_dims").is_ok_and(|axes| !axes.is_empty() && axes.iter().all(is_unit))
         }
     };
@@ -90,7 +92,9 @@ fn only_joined(look: Look, value: Port, layers: usize) -> bool {
     let node = &look.0[value.node];
     let joins = |reader: NodeId| {
         JOINS.contains(&look.0[reader].op())
-            || (layers > 0 && reshaped(look, reader.port(0)) == Some(value) && only_joined(look, reader.port(0), layers - 1))
+            || (layers > 0
+                && reshaped(look, reader.port(0)) == Some(value)
+                && only_joined(look, reader.port(0), layers - 1))
     };
     !node.pinned && node.dependents().all(joins)
 }
@@ -106,12 +110,15 @@ fn side_by_side(look: Look, value: Port, layers: usize) -> Option<Vec<Port>> {
     let (before, [_, after @ ..]) = shape.split_at_checked(axis.checked_sub(1)?)? else { return None };
     let rank = shape.len() - usize::from(node.op() == "Pack");
     let fits = |own: &[usize]| own.len() == rank && own.starts_with(before) && own.ends_with(after);
-    if before.iter().any(|&size| size != 1) || !parts.iter().all(|&part| look.row_shape(part).is_some_and(|own| fits(&own))) {
+    if before.iter().any(|&size| size != 1)
+        || !parts.iter().all(|&part| look.row_shape(part).is_some_and(|own| fits(&own)))
+    {
         return None;
     }
     let mut flat = Vec::with_capacity(parts.len());
     for &part in parts {
-        let inner = (layers > 0 && has_one_reader(look, part)).then(|| side_by_side(look, beneath_reshapes(look, part, true), layers - 1));
+        let inner = (layers > 0 && has_one_reader(look, part))
+            .then(|| side_by_side(look, beneath_reshapes(look, part, true), layers - 1));
         flat.extend(inner.flatten().unwrap_or_else(|| vec![part]));
     }
     Some(flat)
@@ -121,7 +128,11 @@ fn side_by_side(look: Look, value: Port, layers: usize) -> Option<Vec<Port>> {
 fn terms(look: Look, value: Port) -> Option<Vec<Port>> {
     let (node, shape) = (look.producer(value)?, look.row_shape(value)?);
     if node.op() == "AddN" {
-        return node.inputs().iter().all(|&term| look.row_shape(term).as_ref() == Some(&shape)).then(|| node.inputs().to_vec());
+        return node
+            .inputs()
+            .iter()
+            .all(|&term| look.row_shape(term).as_ref() == Some(&shape))
+            .then(|| node.inputs().to_vec());
     }
     let [joined, axis] = look.op(value, &["Sum"]).filter(|&[joined, _]| has_one_reader(look, joined))?;
     let joined_shape = look.row_shape(joined)?;

@@ -13,7 +13,13 @@ use crate::graph::split_tensor_name;
 use crate::model::{Endpoint, Model};
 use crate::optimize::{Boundary, Optimizer};
 
-pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, mut boundary: Boundary, state: State, restoring: &Restoring) -> Result<()> {
+pub fn rewrite(
+    model: &mut Model,
+    optimizer: &mut Optimizer,
+    mut boundary: Boundary,
+    state: State,
+    restoring: &Restoring,
+) -> Result<()> {
     let Some(mut meta) = model.envelope.meta.clone() else { return Ok(()) };
     boundary.feeds.extend(model.assets.iter().map(|(tensor, _)| Endpoint::named(tensor)));
     // A saver that does more than is understood stays as it is. Any other is built anew for what is left.
@@ -25,13 +31,21 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, mut boundary: Bound
         optimizer.report.notes.push("restoring takes ops that are not understood, so no variable is folded".into());
     }
     let resource_of = |name: &str| model.graph.require(name).map(|id| resource(&model.graph[id]));
-    let stores = restoring.stores.iter().map(|store| Ok((resource_of(&store.handle)?, &store.reads[..]))).collect::<Result<_>>()?;
-    let mut table_resources = model.tables.iter().map(|table| resource_of(&table.handle)).collect::<Result<Vec<_>>>()?.into_iter();
+    let stores = restoring
+        .stores
+        .iter()
+        .map(|store| Ok((resource_of(&store.handle)?, &store.reads[..])))
+        .collect::<Result<_>>()?;
+    let mut table_resources =
+        model.tables.iter().map(|table| resource_of(&table.handle)).collect::<Result<Vec<_>>>()?.into_iter();
     super::optimize_main_graph(model, optimizer, &boundary, state)?;
 
-    let left: std::collections::BTreeMap<_, _> = handles(&model.graph).map(|(_, node)| (resource(node), node.name().clone())).collect();
+    let left: std::collections::BTreeMap<_, _> =
+        handles(&model.graph).map(|(_, node)| (resource(node), node.name().clone())).collect();
     model.variables.retain(|name, _| left.contains_key(name));
-    model.tables.retain_mut(|table| table_resources.next().and_then(|name| left.get(&name)).map(|handle| table.handle = handle.clone()).is_some());
+    model.tables.retain_mut(|table| {
+        table_resources.next().and_then(|name| left.get(&name)).map(|handle| table.handle = handle.clone()).is_some()
+    });
     let mut saved = Default::default();
     if old_saver.is_none() {
         let built = saver::build(&mut model.graph, &stores)?;

@@ -45,7 +45,8 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, boundary: &Boundary
 
     // A function that the main graph never reached is there for the object graph or for a gradient.
     let named = model.envelope.meta.as_ref().map(|meta| meta.object_functions()).unwrap_or_default();
-    let is_root = |name: &SmolStr| named.contains(name.as_str()) || (originals.contains(name) && !reached_before.contains(name));
+    let is_root =
+        |name: &SmolStr| named.contains(name.as_str()) || (originals.contains(name) && !reached_before.contains(name));
     let bodies = model.functions.values().filter(|function| is_root(&function.name)).map(|function| function.body());
     let reached = reachable_functions(bodies.chain([&model.graph]), &model.functions);
     model.functions.retain(|name, _| is_root(name) || reached.contains(name));
@@ -64,13 +65,20 @@ fn signature_functions(model: &Model, roots: &[NodeId]) -> BTreeMap<SmolStr, Vec
     let needed = graph.ancestors(roots.iter().copied(), |_| true);
     let called = graph.nodes().filter(|(id, _)| needed[id.index()]).filter_map(|(_, node)| library.get(callee(node)?));
     let inner_nodes = library.values().flat_map(|function| function.body().nodes());
-    let called_within: BTreeSet<&SmolStr> = inner_nodes.flat_map(|(_, node)| functions_named_by(node, library)).map(|f| &f.name).collect();
+    let called_within: BTreeSet<&SmolStr> =
+        inner_nodes.flat_map(|(_, node)| functions_named_by(node, library)).map(|f| &f.name).collect();
     let with_facts = |function: &Arc<Function>| {
         let mut facts = vec![Fact::UNKNOWN; function.args().len()];
-        let calls: Vec<&Node> = graph.nodes().map(|(_, node)| node).filter(|node| callee(node) == Some(&function.name)).collect();
+        let calls: Vec<&Node> =
+            graph.nodes().map(|(_, node)| node).filter(|node| callee(node) == Some(&function.name)).collect();
         for (index, fact) in facts.iter_mut().enumerate().filter(|_| !called_within.contains(&function.name)) {
-            let mut given = calls.iter().map(|call| call.inputs().get(index).map(|&input| graph.fact(input).without_symbols()));
-            if let Some(first) = given.next().flatten().filter(|first| !first.volatile && given.all(|other| other.as_ref() == Some(first))) {
+            let mut given =
+                calls.iter().map(|call| call.inputs().get(index).map(|&input| graph.fact(input).without_symbols()));
+            if let Some(first) = given
+                .next()
+                .flatten()
+                .filter(|first| !first.volatile && given.all(|other| other.as_ref() == Some(first)))
+            {
                 *fact = first;
             }
         }
@@ -82,7 +90,9 @@ fn signature_functions(model: &Model, roots: &[NodeId]) -> BTreeMap<SmolStr, Vec
 fn has_fused_ops(function: &Function, library: &Library) -> bool {
     let inner = reachable_functions([function.body()], library);
     let mut nodes = inner.iter().map(|name| library[name].body()).chain([function.body()]).flat_map(Graph::nodes);
-    nodes.any(|(_, node)| node.op().starts_with("_Fused") || node.def().is_some_and(|def| def.target != Target::Tensorflow))
+    nodes.any(|(_, node)| {
+        node.op().starts_with("_Fused") || node.def().is_some_and(|def| def.target != Target::Tensorflow)
+    })
 }
 
 /// XLA has no form of a fused op, so a function that holds one runs op by op.
@@ -104,9 +114,12 @@ fn clear_devices(model: &mut Model) {
             graph[id].extra.iter_mut().for_each(|extra| extra.device = SmolStr::default());
         }
     };
-    let is_tied = |node: &Node| node.extra.as_ref().is_some_and(|extra| !matches!(extra.device.as_str(), "" | "/device:CPU:0"));
+    let is_tied =
+        |node: &Node| node.extra.as_ref().is_some_and(|extra| !matches!(extra.device.as_str(), "" | "/device:CPU:0"));
     clear(&mut model.graph);
-    for function in model.functions.values_mut().filter(|function| function.body().nodes().any(|(_, node)| is_tied(node))) {
+    for function in
+        model.functions.values_mut().filter(|function| function.body().nodes().any(|(_, node)| is_tied(node)))
+    {
         clear(Arc::make_mut(function).body_mut());
     }
 }

@@ -61,7 +61,8 @@ fn rewrite_export(model: &mut Model, optimizer: &mut Optimizer, restoring: &Rest
     let mut boundary = Boundary::of(signatures.map(|(_, interface)| interface));
     if let Some(chosen) = chosen {
         // Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
-        let (named, others): (Vec<_>, Vec<_>) = chosen.inputs.into_iter().partition(|input| selection.inputs.contains(&input.tensor));
+        let (named, others): (Vec<_>, Vec<_>) =
+            chosen.inputs.into_iter().partition(|input| selection.inputs.contains(&input.tensor));
         boundary.fetches.push(chosen.outputs.into_iter().map(|output| output.tensor).collect());
         boundary.feeds.extend(named);
         boundary.optional_feeds.extend(others.into_iter().map(|input| input.tensor));
@@ -86,7 +87,10 @@ fn rewrite_export(model: &mut Model, optimizer: &mut Optimizer, restoring: &Rest
         }
     }
     for tags in model.envelope.export.iter().flat_map(|export| &export.other_tags) {
-        optimizer.report.notes.push(format!("the graph tagged `{}` is unchanged; choose it with --tags", tags.join(",")));
+        optimizer
+            .report
+            .notes
+            .push(format!("the graph tagged `{}` is unchanged; choose it with --tags", tags.join(",")));
     }
     let Some(record) = record else { return Ok(()) };
     let (target, folded_variables) = (options.target.to_string(), optimizer.report.folded_variables.clone());
@@ -108,7 +112,12 @@ fn called_nodes(model: &Model, boundary: &Boundary) -> Result<Vec<NodeId>> {
 }
 
 /// Optimizes the main graph, and again whenever that has removed the last writer of a variable.
-fn optimize_main_graph(model: &mut Model, optimizer: &mut Optimizer, boundary: &Boundary, mut state: State) -> Result<()> {
+fn optimize_main_graph(
+    model: &mut Model,
+    optimizer: &mut Optimizer,
+    boundary: &Boundary,
+    mut state: State,
+) -> Result<()> {
     let mut boundary = boundary.clone();
     boundary.targets.extend_from_slice(&model.initializers);
     // A function may name a resource itself, and the main graph's handle is what gets it restored.
@@ -135,7 +144,8 @@ fn optimize_main_graph(model: &mut Model, optimizer: &mut Optimizer, boundary: &
 fn flags(options: &OptimizeOptions) -> Vec<String> {
     let selection = &options.selection;
     let size = |size: &Option<usize>| size.map_or("-1".into(), |size| size.to_string());
-    let shape = |(name, sizes): &(String, Vec<_>)| format!("{name}={}", Vec::from_iter(sizes.iter().map(size)).join(","));
+    let shape =
+        |(name, sizes): &(String, Vec<_>)| format!("{name}={}", Vec::from_iter(sizes.iter().map(size)).join(","));
     let file_name = |path: &std::path::PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let with_values = [
         ("signature", Vec::from_iter(selection.signature.clone())),
@@ -149,7 +159,9 @@ fn flags(options: &OptimizeOptions) -> Vec<String> {
         ("set", options.set.iter().map(|(name, value)| format!("{name}={value:?}")).collect()),
         ("max-rewrites", options.max_rewrites.iter().map(usize::to_string).collect()),
     ];
-    let with_values = with_values.into_iter().flat_map(|(flag, values)| values.into_iter().map(move |value| format!("--{flag} {value}")));
+    let with_values = with_values
+        .into_iter()
+        .flat_map(|(flag, values)| values.into_iter().map(move |value| format!("--{flag} {value}")));
     let switches = [("--keep-variables", options.keep_variables), ("--serving-only", options.serving_only)];
     switches.into_iter().filter(|switch| switch.1).map(|switch| switch.0.to_owned()).chain(with_values).collect()
 }

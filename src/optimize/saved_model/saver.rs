@@ -24,7 +24,8 @@ pub struct Built {
 /// `stores` has what each resource is restored from. Those that the graph no longer holds are left out.
 pub fn build(graph: &mut Graph, stores: &BTreeMap<SmolStr, &[Read]>) -> Result<Built> {
     let left: BTreeMap<SmolStr, NodeId> = handles(graph).map(|(id, node)| (resource(node), id)).collect();
-    let stores: Vec<(NodeId, &[Read])> = stores.iter().filter_map(|(name, &reads)| Some((*left.get(name)?, reads))).collect();
+    let stores: Vec<(NodeId, &[Read])> =
+        stores.iter().filter_map(|(name, &reads)| Some((*left.get(name)?, reads))).collect();
     let reads: Vec<&Read> = stores.iter().flat_map(|(_, reads)| *reads).collect();
     let mut built = Built::default();
     if reads.is_empty() {
@@ -35,7 +36,8 @@ pub fn build(graph: &mut Graph, stores: &BTreeMap<SmolStr, &[Read]>) -> Result<B
     };
     let default_name = strings("save/filename/input", Tensor::from_strings(&[], ["model"])?)?;
     let keys = strings("save/tensor_names", Tensor::from_strings(&[reads.len()], reads.iter().map(|read| &read.key))?)?;
-    let slices = strings("save/shape_and_slices", Tensor::from_strings(&[reads.len()], reads.iter().map(|read| &read.slice))?)?;
+    let slices =
+        strings("save/shape_and_slices", Tensor::from_strings(&[reads.len()], reads.iter().map(|read| &read.slice))?)?;
     let scalar = attrs! { shape: Attr::Shape(Some(Vec::new())) };
     let filename = graph.add("save/filename", "PlaceholderWithDefault", &[default_name], scalar)?.port(0);
 

@@ -22,7 +22,8 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restori
     let mut boundary = Boundary::of([&interface]);
     if model.envelope.meta.is_some() && !selection.outputs.is_empty() && is_saved {
         // Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
-        let (named, others) = boundary.feeds.into_iter().partition::<Vec<_>, _>(|input| selection.inputs.contains(&input.tensor));
+        let (named, others) =
+            boundary.feeds.into_iter().partition::<Vec<_>, _>(|input| selection.inputs.contains(&input.tensor));
         (boundary.feeds, boundary.optional_feeds) = (named, others.into_iter().map(|input| input.tensor).collect());
     }
     let mut state = State::new(model, &boundary, optimizer, restoring)?;
@@ -85,19 +86,23 @@ fn store_state_in_graph(model: &mut Model, needs_init_node: bool) -> Result<()> 
     let mut steps = Vec::new();
     for (handle, parts) in contents {
         let name = format!("{}/init", graph[handle].name());
-        let constant = |value: Constant| graph.add(&format!("{name}/value"), "Const", &[], attrs! { dtype: value.dtype(), value: value });
+        let constant = |value: Constant| {
+            graph.add(&format!("{name}/value"), "Const", &[], attrs! { dtype: value.dtype(), value: value })
+        };
         let parts = parts.into_iter().map(constant).map(|id| Ok(id?.port(0))).collect::<Result<Vec<_>>>()?;
         steps.push(add_writer(graph, handle, &name, &parts)?);
     }
     // Initializers that could not be run here stay, and come after what stands for restoring.
     let initializers = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<Vec<_>>>()?;
     for id in graph.order_from(initializers.iter().copied(), |_| true)? {
-        let takes_a_handle = graph[id].inputs().iter().any(|input| graph[input.node].effect() == crate::ops::Effect::Handle);
+        let takes_a_handle =
+            graph[id].inputs().iter().any(|input| graph[input.node].effect() == crate::ops::Effect::Handle);
         steps.iter().filter(|_| takes_a_handle).for_each(|&step| graph.add_control(id, step));
     }
     steps.extend(initializers);
     if needs_init_node || !steps.is_empty() {
-        let all = graph.find(INIT_ALL_TABLES).map_or_else(|| graph.add(INIT_ALL_TABLES, "NoOp", &[], Attrs::new()), Ok)?;
+        let all =
+            graph.find(INIT_ALL_TABLES).map_or_else(|| graph.add(INIT_ALL_TABLES, "NoOp", &[], Attrs::new()), Ok)?;
         steps.into_iter().filter(|&step| step != all).for_each(|step| graph.add_control(all, step));
         model.initializers = vec![INIT_ALL_TABLES.into()];
     }
@@ -107,14 +112,18 @@ fn store_state_in_graph(model: &mut Model, needs_init_node: bool) -> Result<()> 
 /// Keeps the signature that was frozen, if it was one, and says which tensors its keys stand for.
 fn leave_container(model: &mut Model, interface: Interface, selection: &Selection, notes: &mut Vec<String>) {
     let chosen = model.signature(selection.signature.as_deref()).ok().filter(|_| selection.outputs.is_empty());
-    let key = model.signatures.iter().find(|(_, signature)| chosen.is_some_and(|chosen| std::ptr::eq(chosen, *signature)));
+    let key =
+        model.signatures.iter().find(|(_, signature)| chosen.is_some_and(|chosen| std::ptr::eq(chosen, *signature)));
     let key = key.map(|(key, _)| key.clone());
     if let (Some(key), Some(_)) = (&key, &model.envelope.meta) {
         let endpoints = interface.inputs.iter().chain(&interface.outputs);
         let renamed = endpoints.filter(|endpoint| split_tensor_name(&endpoint.tensor) != (endpoint.key.as_str(), 0));
         let pairs: Vec<String> = renamed.map(|endpoint| format!("{} is {}", endpoint.key, endpoint.tensor)).collect();
         let more = if pairs.len() > 8 { ", and so on; `inspect` lists them all" } else { "" };
-        notes.extend((!pairs.is_empty()).then(|| format!("in the graph of `{key}`, {}{more}", pairs[..pairs.len().min(8)].join(", "))));
+        notes.extend(
+            (!pairs.is_empty())
+                .then(|| format!("in the graph of `{key}`, {}{more}", pairs[..pairs.len().min(8)].join(", "))),
+        );
     }
     model.signatures = key.map(|key| (key, interface)).into_iter().collect();
     let envelope = &mut model.envelope;

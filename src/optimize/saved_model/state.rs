@@ -46,7 +46,8 @@ impl State {
             return Ok(Self { snapshot: Some(Snapshot::default()), ..Self::default() });
         }
         let usage = Usage::of(model, super::called_nodes(model, boundary)?, &options.limits)?;
-        let initializers = model.initializers.iter().map(|name| model.graph.require(name)).collect::<Result<Vec<_>>>()?;
+        let initializers =
+            model.initializers.iter().map(|name| model.graph.require(name)).collect::<Result<Vec<_>>>()?;
         let setup = Usage::of(model, initializers.clone(), &options.limits)?;
         let mut state = Self { first_used: usage.used.clone(), usage, setup, ..Self::default() };
         for store in restoring.stores.iter().filter(|_| model.envelope.checkpoint.is_none()) {
@@ -58,14 +59,17 @@ impl State {
         }
         match state.take_snapshot(model, &initializers, options) {
             Ok(snapshot) => state.snapshot = Some(snapshot),
-            Err(error) => optimizer.report.notes.push(format!("no rewrite depends on what the init op sets up: {error}")),
+            Err(error) => {
+                optimizer.report.notes.push(format!("no rewrite depends on what the init op sets up: {error}"))
+            }
         }
         if !options.keep_variables && !restoring.does_more {
             state.learn_values(&model.variables);
         }
         let tables = state.snapshot.iter().flat_map(|snapshot| snapshot.tables.keys().cloned());
         // Tomorrow's checkpoint may come with tomorrow's vocabulary.
-        let replaceable = if options.keep_variables { replaceable_tables(model, &initializers) } else { BTreeSet::new() };
+        let replaceable =
+            if options.keep_variables { replaceable_tables(model, &initializers) } else { BTreeSet::new() };
         state.known_tables = tables.filter(|name| !replaceable.contains(name) && !restoring.does_more).collect();
         Ok(state)
     }
@@ -84,7 +88,8 @@ impl State {
         ensure!(self.setup.named_in_functions.is_disjoint(&self.usage.used), "its functions make their own handles");
         let is_restored = |node: &Node| model.tables.iter().any(|table| table.handle == *node.name());
         let is_filled = |node: &Node| self.setup.written.contains(&resource(node)) || is_restored(node);
-        let wanted = handles(&model.graph).filter(|(_, node)| self.usage.used.contains(&resource(node)) && is_filled(node));
+        let wanted =
+            handles(&model.graph).filter(|(_, node)| self.usage.used.contains(&resource(node)) && is_filled(node));
         let wanted: BTreeMap<SmolStr, NodeId> = wanted.map(|(id, node)| (resource(node), id)).collect();
         let mut snapshot = Snapshot::default();
         let needed = model.graph.ancestors(initializers.iter().copied(), |_| true);
@@ -134,7 +139,8 @@ impl State {
     }
 
     pub fn handles_named_in_functions(&self, graph: &Graph) -> Vec<SmolStr> {
-        let is_named = |name: SmolStr| [&self.usage, &self.setup].iter().any(|usage| usage.named_in_functions.contains(&name));
+        let is_named =
+            |name: SmolStr| [&self.usage, &self.setup].iter().any(|usage| usage.named_in_functions.contains(&name));
         handles(graph).filter(|(_, node)| is_named(resource(node))).map(|(_, node)| node.name().clone()).collect()
     }
 
@@ -156,7 +162,12 @@ impl State {
             let value = match self.values.get(&name) {
                 Some((value, _)) => Some(Fact::of_constant(value.clone())).filter(|_| value.dtype() == dtype)?,
                 // The old op writes an unknown shape as that of a scalar.
-                None => Fact::declared(Some(dtype), node.attr::<Option<&[i64]>>("shape").ok()?.filter(|sizes| !sizes.is_empty() || node.op() != "Variable")),
+                None => Fact::declared(
+                    Some(dtype),
+                    node.attr::<Option<&[i64]>>("shape")
+                        .ok()?
+                        .filter(|sizes| !sizes.is_empty() || node.op() != "Variable"),
+                ),
             };
             if is_reference_variable(node) {
                 return Some(value);
@@ -215,7 +226,8 @@ fn replaceable_tables(model: &Model, initializers: &[NodeId]) -> BTreeSet<SmolSt
     for id in graph.order_from(initializers.iter().copied(), |_| true).unwrap_or_default() {
         let node = &graph[id];
         let is_asset = model.assets.iter().any(|(tensor, _)| split_tensor_name(tensor).0 == node.name());
-        is_replaceable[id.index()] = is_asset || is_variable(node) || node.sources().any(|source| is_replaceable[source.index()]);
+        is_replaceable[id.index()] =
+            is_asset || is_variable(node) || node.sources().any(|source| is_replaceable[source.index()]);
         if is_replaceable[id.index()] {
             tables.extend(node.inputs().iter().map(|input| resource(&graph[input.node])));
         }
@@ -235,7 +247,9 @@ pub fn add_reader(graph: &mut Graph, handle: NodeId, name: &str) -> Result<NodeI
     let (op, attrs) = match node.op() {
         _ if is_reference_variable(node) => ("Identity".into(), Attrs::new()),
         "VarHandleOp" => ("ReadVariableOp".into(), attrs! { dtype: dtype("dtype")? }),
-        _ => (table_op("LookupTableExport", node), attrs! { Tkeys: dtype("key_dtype")?, Tvalues: dtype("value_dtype")? }),
+        _ => {
+            (table_op("LookupTableExport", node), attrs! { Tkeys: dtype("key_dtype")?, Tvalues: dtype("value_dtype")? })
+        }
     };
     graph.refresh(handle);
     graph.add(name, &op, &[handle.port(0)], attrs)
@@ -249,7 +263,11 @@ pub fn add_writer(graph: &mut Graph, handle: NodeId, name: &str, contents: &[cra
         node => table_op("LookupTableImport", node),
     };
     // A variable that was made with `validate_shape=False` may hold any shape.
-    let attrs = if op == "Assign" { attrs! { validate_shape: false } } else { Attrs::new() };
+    let attrs = if op == "Assign" {
+        attrs! { validate_shape: false }
+    } else {
+        Attrs::new()
+    };
     graph.refresh(handle);
     graph.add(name, &op, &[&[handle.port(0)], contents].concat(), attrs)
 }

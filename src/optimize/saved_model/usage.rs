@@ -59,7 +59,9 @@ impl Usage {
                     let is_written = fate.is_written || !fate.results.is_empty();
                     usage.written.extend(is_written.then(|| resource(node)));
                     usage.named_in_functions.extend(needed.is_none().then(|| resource(node)));
-                    usage.used.extend((fate.is_read || is_written || is_reference_variable(node)).then(|| resource(node)));
+                    usage
+                        .used
+                        .extend((fate.is_read || is_written || is_reference_variable(node)).then(|| resource(node)));
                 }
             }
         }
@@ -90,7 +92,9 @@ impl<'a> Tracker<'a> {
         let (mut fate, mut pending, mut seen) = (Fate::default(), vec![start], FxHashSet::default());
         while let Some(port) = pending.pop().filter(|_| !fate.is_written) {
             let readers = if seen.insert(port) { graph.readers(port) } else { &[] };
-            for &Reader { node: id, input } in readers.iter().filter(|reader| needed.is_none_or(|needed| needed[reader.node.index()])) {
+            for &Reader { node: id, input } in
+                readers.iter().filter(|reader| needed.is_none_or(|needed| needed[reader.node.index()]))
+            {
                 let (node, input) = (&graph[id], input as usize);
                 match node.op() {
                     _ if is_reference => {
@@ -100,10 +104,13 @@ impl<'a> Tracker<'a> {
                     }
                     "_Retval" => fate.results.extend(node.attr::<usize>("index").ok()),
                     "IdentityN" if input < node.output_count() => pending.push(id.port(input)),
-                    "Identity" | "StopGradient" | "Enter" | "RefEnter" | "Exit" | "NextIteration" | "Merge" => pending.push(id.port(0)),
+                    "Identity" | "StopGradient" | "Enter" | "RefEnter" | "Exit" | "NextIteration" | "Merge" => {
+                        pending.push(id.port(0))
+                    }
                     "Switch" | "RefSwitch" => pending.extend(graph.outputs(id)),
                     _ if node.effect() == Effect::Reads => fate.is_read = true,
-                    _ => pending.extend(self.through_call(node, input, &mut fate)?.into_iter().map(|result| id.port(result))),
+                    _ => pending
+                        .extend(self.through_call(node, input, &mut fate)?.into_iter().map(|result| id.port(result))),
                 }
             }
         }

@@ -18,8 +18,8 @@ pub(super) fn suit(width: &Axis, outputs: &Range<usize>) -> bool {
     width.dilation == 1 && outputs.len() >= SHORT_STRIP && has_middle(outputs.start) && has_middle(outputs.end - 1)
 }
 
-/// Reads each column of the input once for all the windows of a strip that hold it. The taps are summed in the same order
-/// as in the general walk, so it does not matter which of the two has a pixel.
+/// Reads each column of the input once for all the windows of a strip that hold it. The taps are summed in the same
+/// order as in the general walk, so it does not matter which of the two has a pixel.
 #[inline(always)]
 pub(super) unsafe fn run<S: Simd, const SIZE: usize, const STRIDE: usize>(
     s: S,
@@ -109,9 +109,11 @@ impl<S: Simd> Row<'_, S> {
                 if is_inner || first_column.wrapping_add(column) < self.input_columns {
                     // SAFETY: the row and the column are inside the input, and the caller vouches for the channels.
                     let value = unsafe { s.read(row.wrapping_add(column * self.steps[1])) };
-                    repeat!(tap < SIZE => if column >= tap && (column - tap) % STRIDE == 0 && (column - tap) / STRIDE < LEN {
-                        let output = (column - tap) / STRIDE;
-                        sums[output] = s.mul_add(value, weights[tap], sums[output]);
+                    repeat!(tap < SIZE => {
+                        let output = column.saturating_sub(tap) / STRIDE;
+                        if output < LEN && output * STRIDE + tap == column {
+                            sums[output] = s.mul_add(value, weights[tap], sums[output]);
+                        }
                     });
                 }
             });

@@ -1,13 +1,14 @@
 //! Tells whether the outputs of a Winograd convolution can be trusted.
 //!
-//! The transforms mix the pixels of a tile, so each output is rounded relative to the largest value in its tile, even if
-//! its own window does not hold that value. An infinity or a NaN spreads over the tile in the same way.
+//! The transforms mix the pixels of a tile, so each output is rounded relative to the largest value in its tile, even
+//! if its own window does not hold that value. An infinity or a NaN spreads over the tile in the same way.
 
 /// How far the largest tile may stand above the geometric mean, as a power of two of the sum of squares. Outputs of the
 /// usual size in such a tile still have about four good digits.
 const MAX_SPREAD: u64 = 16;
 
-/// The exponents of the tiles' sums of squares. Integers add up to the same in any order, and so on any number of threads.
+/// The exponents of the tiles' sums of squares. Integers add up to the same in any order, and so on any number of
+/// threads.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Magnitudes {
     largest: u64,

@@ -1,6 +1,7 @@
 //! Winograd convolution, F(2×2, 3×3) and F(4×4, 3×3), over height and width. A filter's depth is summed directly.
 //!
-//! A run whose outputs are not finite, or differ widely in size, is abandoned, and the direct method does the work instead.
+//! A run whose outputs are not finite, or differ widely in size, is abandoned, and the direct method does the work
+//! instead.
 
 mod magnitudes;
 mod run;
@@ -21,8 +22,8 @@ use crate::kernels::window::{Axis, Geometry};
 /// How many output channels are multiplied before they are transformed back.
 const CHANNEL_BLOCK: usize = 64;
 
-/// The transformed weights for each size of tile, made when first chosen. They are ordered as they are read: by block of
-/// channels, then by point of the tile, then as panels.
+/// The transformed weights for each size of tile, made when first chosen. They are ordered as they are read: by block
+/// of channels, then by point of the tile, then as panels.
 #[derive(Debug, Default)]
 pub(super) struct Winograd([OnceLock<AlignedBuffer>; 2]);
 
@@ -134,7 +135,10 @@ fn transform_block<S: Simd, const N: usize>(s: S, direct: &Direct, first: usize,
                     let mut columns = [[s.zero(); N]; 3];
                     repeat!(x < 3 => {
                         let mut taps = [s.zero(); 3];
-                        repeat!(y < 3 => taps[y] = s.load(&source[((plane * 9 + y * 3 + x) * inputs + input) * stride..][..S::LANES]));
+                        repeat!(y < 3 => {
+                            let row = (plane * 9 + y * 3 + x) * inputs + input;
+                            taps[y] = s.load(&source[row * stride..][..S::LANES]);
+                        });
                         columns[x] = transforms::weights(s, taps);
                     });
                     repeat!(y < N => {

@@ -133,7 +133,10 @@ impl OutputTile<'_> {
         // SAFETY: the points were checked. The caller vouches for the outputs, and so for their bias and residuals.
         unsafe {
             repeat!(r < N => {
-                repeat!(c < N => (line[c], point) = (s.read_up_to(point, lanes), point.wrapping_add(self.point_stride)));
+                repeat!(c < N => {
+                    line[c] = s.read_up_to(point, lanes);
+                    point = point.wrapping_add(self.point_stride);
+                });
                 rows[r] = transforms::output(s, line);
             });
             let bias = match epilogue.bias {
