@@ -17,7 +17,7 @@ mod tensor;
 mod verify;
 
 pub use error::{Error, ErrorKind, Result};
-pub use exec::{Outputs, RunOptions, Session, SessionOptions, TensorInfo};
+pub use exec::{Outputs, PredictRequest, RunOptions, Session, SessionOptions, TensorInfo};
 pub use format::LoadOptions;
 pub use limits::Limits;
 pub use model::{Model, Selection};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use clap::builder::RangedU64ValueParser;
 
 use super::console::Console;
 use crate::error::Result;
@@ -51,10 +52,10 @@ struct LimitArgs {
     #[arg(long, value_name = "N", default_value_t = Limits::default().max_loop_iterations)]
     max_loop_iterations: u64,
     /// How deep functions, conds and loops may call one another
-    #[arg(long, value_name = "N", default_value_t = Limits::default().max_call_depth)]
+    #[arg(long, value_name = "N", value_parser = depth(), default_value_t = Limits::default().max_call_depth)]
     max_call_depth: usize,
     /// How deep messages, arrays and expressions may nest in a file
-    #[arg(long, value_name = "N", default_value_t = Limits::default().max_nesting)]
+    #[arg(long, value_name = "N", value_parser = depth(), default_value_t = Limits::default().max_nesting)]
     max_nesting: usize,
 }
 
@@ -128,11 +129,10 @@ impl EvaluationArgs {
     }
 
     /// Reads every `--feed`. Feeds add up to one request, until one names an input again and so starts the next.
-    pub fn requests(&self, session: &Session, limits: &Limits) -> Result<Vec<Feed>> {
-        let inputs: Vec<_> = session.inputs().iter().map(|input| input.endpoint().clone()).collect();
+    pub fn requests(&self, session: &Session) -> Result<Vec<Feed>> {
         let mut requests = vec![Feed::new()];
         for feed in &self.feeds {
-            for part in format::read_feeds(feed, &inputs, limits)? {
+            for part in format::read_feeds(feed, session.endpoints(), session.limits())? {
                 let is_new_to = |request: &Feed| part.iter().all(|new| request.iter().all(|old| old.0 != new.0));
                 match requests.last_mut() {
                     Some(request) if is_new_to(request) => request.extend(part),
@@ -142,6 +142,11 @@ impl EvaluationArgs {
         }
         Ok(requests)
     }
+}
+
+/// Each level takes room on the stack, which nothing can enlarge.
+fn depth() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(..=512)
 }
 
 fn parse_bytes(text: &str) -> Result<usize, String> {

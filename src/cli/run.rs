@@ -45,15 +45,14 @@ impl Run {
         let options = self.evaluation.session_options(&self.selection);
         let rewrites = self.rewrites.options(&model, &self.selection)?;
         let session = plan(&model, (!self.no_optimize).then_some(&rewrites), &options, console)?;
-        let requests = self.evaluation.requests(&session, &options.limits)?;
+        let requests = self.evaluation.requests(&session)?;
         let count = requests.len();
         ensure!(count == 1 || self.output.is_none(), Usage: "the feeds hold {count} requests, but -o takes the results of one");
         for (index, request) in requests.into_iter().enumerate() {
             let outputs = console.progress("Running", || session.run_with(request, &self.evaluation.run_options()));
             let outputs = outputs.map_err(|error| error.in_file(&self.model))?;
             if let Some(path) = &self.output {
-                let named: Vec<_> = outputs.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
-                return format::write_results(path, &named);
+                return format::write_results(path, &outputs.to_named());
             }
             if count > 1 {
                 console.print(format_args!("request {}:", index + 1))?;

@@ -67,7 +67,7 @@ impl ComparisonArgs {
             console.note(format_args!("no --feed given, so random requests are made from the seed {}", self.seed));
             Vec::new()
         } else {
-            self.evaluation.requests(&Session::unoptimized(model, &session)?, &session.limits)?
+            self.evaluation.requests(&Session::unoptimized(model, &session)?)?
         };
         Ok(VerifyOptions {
             session,

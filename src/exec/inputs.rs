@@ -123,6 +123,10 @@ impl Outputs {
         self.infos.iter().map(TensorInfo::name).zip(&self.tensors)
     }
 
+    pub(crate) fn to_named(&self) -> Vec<(String, Tensor)> {
+        self.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect()
+    }
+
     /// The tensors alone.
     pub fn into_tensors(self) -> Vec<Tensor> {
         self.tensors

@@ -80,13 +80,18 @@ pub struct RunOptions {
     pub cancel: Option<Arc<AtomicBool>>,
     #[doc(hidden)]
     pub trace: Option<Arc<Trace>>,
+    /// Asked before each step, on whichever thread runs it, whether to cancel.
+    #[doc(hidden)]
+    pub poll: Option<fn() -> bool>,
 }
 
 impl RunOptions {
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
         ensure!(self.deadline.is_none_or(|at| Instant::now() < at), Interrupted: "the run passed its deadline");
-        ensure!(self.cancel.as_ref().is_none_or(|flag| !flag.load(Relaxed)), Interrupted: "the run was cancelled");
+        let is_cancelled =
+            self.cancel.as_ref().is_some_and(|flag| flag.load(Relaxed)) || self.poll.is_some_and(|poll| poll());
+        ensure!(!is_cancelled, Interrupted: "the run was cancelled");
         Ok(())
     }
 }

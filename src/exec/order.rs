@@ -8,6 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Graph, Node, NodeId, Port};
 use crate::limits::Limits;
+use crate::model::Endpoint;
+use crate::ops::Effect;
 
 /// What is wanted of a graph.
 #[derive(Clone, Default)]
@@ -24,6 +26,11 @@ pub enum Item {
     Loop { enters: Vec<NodeId>, items: Vec<Item> },
 }
 
+/// Whether a node has a value only if it is fed.
+pub fn is_placeholder(node: &Node) -> bool {
+    node.effect() == Effect::Input && node.inputs().is_empty()
+}
+
 pub fn is_enter(node: &Node) -> bool {
     matches!(node.op(), "Enter" | "RefEnter")
 }
@@ -33,14 +40,26 @@ pub fn is_exit(node: &Node) -> bool {
 }
 
 /// The sources that have to run for a node: all but those whose value is given.
-fn awaited<'a>(graph: &'a Graph, id: NodeId, given: &'a FxHashSet<Port>) -> impl Iterator<Item = NodeId> {
-    let is_given_input =
-        |source: NodeId| graph[source].effect() == crate::ops::Effect::Input && given.contains(&source.port(0));
+pub fn awaited<'a>(graph: &'a Graph, id: NodeId, given: &'a FxHashSet<Port>) -> impl Iterator<Item = NodeId> {
+    let is_given_input = |source: NodeId| graph[source].effect() == Effect::Input && given.contains(&source.port(0));
     let inputs = graph[id].inputs().iter().filter(|port| !given.contains(port)).map(|port| port.node);
     inputs.chain(graph[id].controls().iter().copied().filter(move |&source| !is_given_input(source)))
 }
 
 impl Request {
+    /// Finds the ports of an interface, and derives the facts that hold whatever is fed there.
+    pub fn between(graph: &mut Graph, inputs: &[Endpoint], outputs: &[Endpoint]) -> Result<Self> {
+        let mut port_of = |endpoint: &Endpoint| {
+            let port = graph.tensor(&endpoint.tensor)?;
+            graph.ensure_port(port).map(|()| port)
+        };
+        let arguments = inputs.iter().map(|input| port_of(input).map(Some)).collect::<Result<Vec<_>>>()?;
+        let results = outputs.iter().map(port_of).collect::<Result<_>>()?;
+        arguments.iter().flatten().for_each(|port| graph.mark_fed(port.node));
+        graph.analyze()?;
+        Ok(Self { arguments, results, targets: Vec::new() })
+    }
+
     pub fn given(&self) -> FxHashSet<Port> {
         self.arguments.iter().flatten().copied().collect()
     }

@@ -2,26 +2,23 @@
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::machine::Machine;
-use super::order::Request;
-use super::plan::{Program, UNREAD};
+use super::executable::{Executable, initialize};
+use super::order::{Request, is_placeholder};
+use super::plan::UNREAD;
 use super::prepare::KernelCache;
-use super::workspace::{Workspace, Workspaces};
+use super::variants::{Fallback, Variants};
 use super::{Outputs, PlanDescription, RunOptions, SessionOptions, TensorInfo, planner};
 use crate::error::{Error, Result, bail, ensure, suggest};
 use crate::graph::{Graph, Port};
-use crate::kernels::denormals::FlushDenormals;
-use crate::model::{Endpoint, Interface, Library, Model};
-use crate::ops::{Effect, Environment, Value};
-use crate::tensor::{Constant, Tensor};
-
-/// Callers who leave out inputs in more ways than this get a new plan for each call.
-const MOST_VARIANTS: usize = 64;
+use crate::limits::Limits;
+use crate::model::{Endpoint, Interface, Model};
+use crate::ops::{Environment, Value};
+use crate::tensor::Tensor;
 
 /// A model, planned once and then run by any number of threads at once, over one copy of its weights.
 ///
@@ -42,30 +39,15 @@ const MOST_VARIANTS: usize = 64;
 pub struct Session {
     inputs: Vec<TensorInfo>,
     outputs: Arc<[TensorInfo]>,
+    /// The inputs as the readers of feeds take them.
+    endpoints: Vec<Endpoint>,
     input_positions: FxHashMap<String, usize>,
-    /// What stands in for each input that is left out, where that is a constant.
-    defaults: Vec<Option<Constant>>,
+    fallbacks: Vec<Fallback>,
     environment: Environment,
     /// The plan for calls that feed every input which the graph would otherwise compute.
     main: Executable,
     /// Present if there are such inputs.
     variants: Option<Variants>,
-}
-
-struct Executable {
-    program: Program,
-    workspaces: Workspaces,
-}
-
-/// Plans that compute some of the inputs themselves, made when a call first leaves those out.
-struct Variants {
-    graph: Graph,
-    library: Library,
-    request: Request,
-    kernels: KernelCache,
-    /// The positions of the inputs that the graph can compute.
-    computable: Vec<usize>,
-    by_omitted: RwLock<FxHashMap<Vec<usize>, Arc<Executable>>>,
 }
 
 impl Session {
@@ -78,46 +60,36 @@ impl Session {
     /// Plans one interface of a model. The selection in `options` plays no part.
     pub(crate) fn plan(model: &Model, interface: Interface, options: &SessionOptions) -> Result<Self> {
         let environment = options.environment(model);
-        for (name, value) in &model.variables {
-            environment.resources.variable(name)?.write(value.clone());
-        }
         initialize(model, &environment)?;
 
-        let Interface { mut inputs, outputs } = interface;
+        let Interface { inputs: mut endpoints, outputs } = interface;
         let mut graph = model.graph.clone();
-        let mut request = prepare_graph(&mut graph, &inputs, &outputs)?;
-        for id in request.needed(&graph)? {
-            if graph[id].effect() == Effect::Input && graph[id].inputs().is_empty() {
-                inputs.push(Endpoint::named(graph[id].name()));
-                request.arguments.push(Some(id.port(0)));
-            }
+        let mut request = Request::between(&mut graph, &endpoints, &outputs)?;
+        for id in request.needed(&graph)?.into_iter().filter(|&id| is_placeholder(&graph[id])) {
+            endpoints.push(Endpoint::named(graph[id].name()));
+            request.arguments.push(Some(id.port(0)));
         }
         let kernels = KernelCache::default();
         let main = Executable::new(planner::plan(&graph, &model.functions, &request, &kernels, &environment)?);
 
+        let fallbacks = Fallback::of_each(&graph, &model.functions, &request)?;
         let ports: Vec<Port> = request.arguments.iter().flatten().copied().collect();
-        let defaults: Vec<_> = ports.iter().map(|&port| constant_default(&graph, port)).collect();
-        let has_no_source =
-            |port: Port| graph[port.node].effect() == Effect::Input && graph[port.node].inputs().is_empty();
-        let is_read = |position: usize| main.program.plans[0].arguments[position] != UNREAD;
-        let describe = |(position, (endpoint, &port))| {
-            TensorInfo::new(endpoint, graph.fact(port), has_no_source(port) && is_read(position))
+        let describe = |(position, endpoint): (usize, Endpoint)| {
+            let is_required = matches!(fallbacks[position], Fallback::None) && main.arguments()[position] != UNREAD;
+            TensorInfo::new(endpoint, graph.fact(ports[position]), is_required)
         };
-        let inputs: Vec<TensorInfo> = inputs.into_iter().zip(&ports).enumerate().map(describe).collect();
+        let inputs: Vec<TensorInfo> = endpoints.into_iter().enumerate().map(describe).collect();
         let outputs = outputs.into_iter().zip(&request.results);
-        let outputs = outputs.map(|(endpoint, &port)| TensorInfo::new(endpoint, graph.fact(port), false)).collect();
-        let input_positions = positions_by_name(&graph, &inputs, &ports);
-        let computable: Vec<usize> =
-            (0..ports.len()).filter(|&at| !has_no_source(ports[at]) && defaults[at].is_none()).collect();
-        let variants = (!computable.is_empty()).then(|| Variants {
-            graph,
-            library: model.functions.clone(),
-            request,
-            kernels,
-            computable,
-            by_omitted: RwLock::default(),
-        });
-        Ok(Self { inputs, outputs, input_positions, defaults, environment, main, variants })
+        Ok(Self {
+            outputs: outputs.map(|(endpoint, &port)| TensorInfo::new(endpoint, graph.fact(port), false)).collect(),
+            endpoints: inputs.iter().map(|input| input.endpoint.clone()).collect(),
+            input_positions: positions_by_name(&graph, &inputs, &ports),
+            variants: Variants::new(graph, &model.functions, request, kernels, &fallbacks),
+            inputs,
+            fallbacks,
+            environment,
+            main,
+        })
     }
 
     /// The inputs, in the order in which [`Self::call`] takes them.
@@ -186,6 +158,15 @@ impl Session {
         Ok(ordered)
     }
 
+    #[doc(hidden)]
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.environment.limits
+    }
+
     /// The steps of a call that feeds every input.
     #[doc(hidden)]
     pub fn describe(&self) -> PlanDescription {
@@ -199,25 +180,25 @@ impl Session {
         let variant =
             self.variants.as_ref().map(|variants| variants.find(feed, &self.environment)).transpose()?.flatten();
         let executable = variant.as_deref().unwrap_or(&self.main);
-        let slots = &executable.program.plans[0].arguments;
-        let is_missing = |at: &usize| feed(*at).is_none() && slots[*at] != UNREAD && self.defaults[*at].is_none();
-        let argument = |position: usize| match (feed(position), &self.defaults[position]) {
+        let slots = executable.arguments();
+        let is_missing =
+            |at: &usize| feed(*at).is_none() && slots[*at] != UNREAD && matches!(self.fallbacks[*at], Fallback::None);
+        let argument = |position: usize| match (feed(position), &self.fallbacks[position]) {
             (Some(tensor), _) => {
                 self.inputs[position].check(tensor)?;
                 self.environment.limits.check_rank(tensor.rank())?;
                 Ok(tensor.clone().into())
             }
             _ if slots[position] == UNREAD => Ok(Value::Dead),
-            (None, Some(default)) => Ok(default.tensor()?.clone().into()),
+            (None, Fallback::Constant(default)) => Ok(default.clone().into()),
             // Two keys of a signature may stand for one tensor.
             _ if (0..count).any(|other| slots[other] == slots[position] && feed(other).is_some()) => Ok(Value::Dead),
             _ => Err(missing_inputs((0..count).filter(is_missing).map(|at| &self.inputs[at]))),
         };
-        executable.run(&self.environment, options, (0..count).map(argument), |position, value| match value {
-            Value::Tensor(tensor) => Ok(tensor),
-            other => other
+        executable.run(&self.environment, options, (0..count).map(argument), |position, value| {
+            value
                 .into_tensor()
-                .map_err(|e| e.context(format_args!("the output `{}`", self.outputs[position].name()))),
+                .map_err(|error| error.context(format_args!("the output `{}`", self.outputs[position].name())))
         })
     }
 }
@@ -226,106 +207,6 @@ impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
     }
-}
-
-impl Executable {
-    fn new(program: Program) -> Self {
-        Self { program, workspaces: Workspaces::default() }
-    }
-
-    fn run(
-        &self,
-        environment: &Environment,
-        options: &RunOptions,
-        arguments: impl Iterator<Item = Result<Value>>,
-        result: impl Fn(usize, Value) -> Result<Tensor>,
-    ) -> Result<Vec<Tensor>> {
-        let run = |workspace: &mut Workspace| {
-            for argument in arguments {
-                workspace.transfer.push(argument?);
-            }
-            let _flush = FlushDenormals::enable();
-            workspace.begin_run();
-            Machine::new(&self.program, environment, options, workspace).run_main()?;
-            let mut results = Vec::with_capacity(workspace.transfer.len());
-            for (position, value) in workspace.transfer.drain(..).enumerate() {
-                results.push(result(position, value)?);
-            }
-            Ok(results)
-        };
-        let make = || Workspace::new(&self.program, &environment.limits);
-        self.workspaces.with(make, |workspace| {
-            let results = run(workspace);
-            workspace.end_run();
-            results
-        })
-    }
-}
-
-impl Variants {
-    fn find<'a>(
-        &self,
-        feed: impl Fn(usize) -> Option<&'a Tensor>,
-        environment: &Environment,
-    ) -> Result<Option<Arc<Executable>>> {
-        let omitted: SmallVec<[usize; 32]> = self.computable.iter().copied().filter(|&at| feed(at).is_none()).collect();
-        if omitted.is_empty() {
-            return Ok(None);
-        }
-        if let Some(found) = self.by_omitted.read().unwrap_or_else(PoisonError::into_inner).get(&omitted[..]) {
-            return Ok(Some(found.clone()));
-        }
-        let mut request = self.request.clone();
-        omitted.iter().for_each(|&position| request.arguments[position] = None);
-        let program = planner::plan(&self.graph, &self.library, &request, &self.kernels, environment)?;
-        let executable = Arc::new(Executable::new(program));
-        let mut known = self.by_omitted.write().unwrap_or_else(PoisonError::into_inner);
-        if known.len() < MOST_VARIANTS {
-            known.insert(omitted.to_vec(), executable.clone());
-        }
-        Ok(Some(executable))
-    }
-}
-
-/// Finds the ports of an interface, and derives the facts that hold whatever is fed there.
-fn prepare_graph(graph: &mut Graph, inputs: &[Endpoint], outputs: &[Endpoint]) -> Result<Request> {
-    let mut port_of = |endpoint: &Endpoint| {
-        let port = graph.tensor(&endpoint.tensor)?;
-        graph.ensure_port(port).map(|()| port)
-    };
-    let arguments = inputs.iter().map(|input| port_of(input).map(Some)).collect::<Result<Vec<_>>>()?;
-    let results = outputs.iter().map(port_of).collect::<Result<_>>()?;
-    arguments.iter().flatten().for_each(|port| graph.mark_fed(port.node));
-    graph.analyze()?;
-    Ok(Request { arguments, results, targets: Vec::new() })
-}
-
-/// Fills tables and the like, with the path of each asset fed.
-fn initialize(model: &Model, environment: &Environment) -> Result<()> {
-    if model.initializers.is_empty() && model.tables.is_empty() {
-        return Ok(());
-    }
-    let mut model = model.clone();
-    model.import_restored_tables()?;
-    let mut graph = std::mem::take(&mut model.graph);
-    let assets: Vec<_> = model.assets.iter().filter(|(tensor, _)| graph.tensor(tensor).is_ok()).collect();
-    let endpoints: Vec<Endpoint> = assets.iter().map(|(tensor, _)| Endpoint::named(tensor)).collect();
-    let mut request = prepare_graph(&mut graph, &endpoints, &[])?;
-    request.targets = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<_>>()?;
-    let program = planner::plan(&graph, &model.functions, &request, &KernelCache::default(), environment)?;
-    let paths =
-        assets.iter().map(|(_, path)| Ok(Tensor::from_strings(&[], [path.as_os_str().as_encoded_bytes()])?.into()));
-    Executable::new(program).run(environment, &RunOptions::default(), paths, |_, value| value.into_tensor()).map(drop)
-}
-
-/// The value of an input that is not fed, if no step is needed for it and it has the shape that kernels count on.
-fn constant_default(graph: &Graph, port: Port) -> Option<Constant> {
-    let node = &graph[port.node];
-    let ("PlaceholderWithDefault", &[source], []) = (node.op(), node.inputs(), node.controls()) else { return None };
-    let is_plain = graph[source.node].op() == "Const" && graph[source.node].controls().is_empty();
-    let value = graph.value(source).filter(|value| is_plain && !value.is_large_splat())?;
-    let info = TensorInfo::new(Endpoint::named(node.name()), graph.fact(port), false);
-    info.check(value.tensor().ok()?).ok().map(|()| value.clone())
 }
 
 /// A key wins over a tensor's name.

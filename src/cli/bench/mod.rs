@@ -105,7 +105,7 @@ impl Bench {
             apply_promises(&mut promised, &rewrites)?;
             vec![feeds::for_timing(&promised, &session, &options, self.batch as usize)?]
         } else {
-            self.evaluation.requests(&session, &options.limits)?
+            self.evaluation.requests(&session)?
         };
         let time =
             |workload: &Workload| console.progress("Timing", || workload.time(self.clients.into(), self.seconds));

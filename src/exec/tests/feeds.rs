@@ -58,7 +58,8 @@ fn a_fed_tensor_cuts_off_what_computes_it() {
     options.selection.inputs = vec!["next:1".into()];
     let session = Session::unoptimized(&model, &options).unwrap();
     assert_eq!(call(&session, &[4]), Ok(-4));
-    assert_eq!(call(&session, &[]).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert!(session.inputs()[0].is_required());
+    assert!(call(&session, &[]).unwrap_err().message().ends_with("was not fed"));
 }
 
 #[test]

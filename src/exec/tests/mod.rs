@@ -83,13 +83,13 @@ fn all_needed_ops_without_a_kernel_are_named_at_once() {
     let graph = &mut model.graph;
     let x = graph.input("x", DType::I32, &[]);
     graph.apply("NotNeeded", &[x]);
-    let first = graph.apply("Zeta", &[x]);
+    let first = graph.apply("Omega", &[x]);
     let second = graph.apply("Alpha", &[first]);
     graph.named("y", "Identity", &[second], attrs! { T: DType::I32 });
     let error = Session::unoptimized(&model, &options()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(
-        error.message().starts_with("there is no kernel for Alpha (as in `Alpha`), Zeta (as in `Zeta`);"),
+        error.message().starts_with("there is no kernel for Alpha (as in `Alpha`), Omega (as in `Omega`);"),
         "{error}"
     );
 }

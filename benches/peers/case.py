@@ -1,0 +1,82 @@
+"""A model's folder: the model, its feeds, and what TensorFlow computes for them."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+# A rotation has as many feeds as fit in these bytes, within these bounds.
+ROTATION_BYTES = 64 << 20
+SHORTEST_ROTATION, LONGEST_ROTATION = 8, 1024
+
+
+class UnavailableError(Exception):
+    """Why an engine has no figure for a model."""
+
+
+def gist(error: object) -> str:
+    """One line of an error, without the source locations that C++ engines put first."""
+    lines = [line.strip() for line in str(error).split("Stack backtrace")[0].splitlines() if line.strip()]
+    lines = [line for line in lines if not re.match(r"(Exception from|Check .* failed at) ", line)] or lines
+    return " ".join(lines)[:300] or type(error).__name__
+
+
+def tensor_name(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
+def read_npz(path: Path) -> Arrays:
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
+class Case:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.spec = json.loads((folder / "case.json").read_text())
+        self.model: Path = folder / self.spec["model"]
+        self.runs = range(len(self.spec["runs"]))
+        self.onnx, self.onnx_error = folder / "peer.onnx", folder / "peer.onnx.error"
+
+    def feed_file(self, run: int) -> Path:
+        return self.folder / str(self.spec["runs"][run]["feed"])
+
+    def expected(self, run: int) -> Arrays:
+        return read_npz(self.folder / self.spec["runs"][run]["expect"])
+
+    def feeds(self, run: int, *, rotate: bool) -> Iterator[Arrays]:
+        """The recorded feed and, to rotate, others of the same shapes that reach other rows of the tables."""
+        feed = read_npz(self.feed_file(run))
+        yield feed
+        table_rows: dict[str, int] = self.spec.get("table_rows", {})
+        if not (rotate and table_rows):
+            return
+        fitting = ROTATION_BYTES // sum(array.nbytes for array in feed.values())
+        for turn in range(1, min(max(fitting, SHORTEST_ROTATION), LONGEST_ROTATION)):
+            yield feed | {name: _other_ids(feed[name], rows, turn) for name, rows in table_rows.items()}
+
+    def verify(self, run: int, outputs: Arrays) -> None:
+        for name, expected in self.expected(run).items():
+            got = np.asarray(outputs.get(name))
+            if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+                raise UnavailableError(f"wrong answer: {name} is {got.dtype}{list(got.shape)}")
+            if differing := np.sum(~np.isclose(got, expected, self.spec["rtol"], self.spec["atol"])):
+                raise UnavailableError(f"wrong answer: {differing} of {got.size} elements of {name} differ")
+
+    def onnx_file(self) -> str:
+        if not self.onnx.exists():
+            reason = self.onnx_error.read_text() if self.onnx_error.exists() else "not installed"
+            raise UnavailableError(f"tf2onnx: {reason}")
+        return str(self.onnx)
+
+
+def _other_ids(ids: NDArray[Any], rows: int, turn: int) -> NDArray[Any]:
+    if ids.dtype.kind == "S":
+        return np.where(ids == b"", b"", np.char.add(ids, b"%x" % turn))
+    return np.asarray((ids + turn * 7919) % rows, ids.dtype)
