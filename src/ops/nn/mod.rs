@@ -2,6 +2,7 @@
 //!
 //! The fast kernels take float32 with the channels last. Other types and layouts are converted on the way in and out.
 
+mod batch_norm;
 mod conv;
 pub mod convolution;
 mod crop;
@@ -28,6 +29,7 @@ pub mod window;
 pub use fused::{chain_length, prepare_chain};
 
 pub fn register(table: &mut super::Table) {
+    batch_norm::register(table);
     conv::register(table);
     crop::register(table);
     einsum::register(table);

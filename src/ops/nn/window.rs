@@ -172,7 +172,7 @@ impl Window {
     }
 
     /// Places the window over a channels-last `input`, whose rank is checked here.
-    pub(super) fn geometry(&self, input: &[usize], size: &[usize]) -> Result<Geometry> {
+    pub fn geometry(&self, input: &[usize], size: &[usize]) -> Result<Geometry> {
         let rank = self.rank();
         ensure!(input.len() == rank + 2, "the input must have rank {}, but its shape is {input:?}", rank + 2);
         let mut axes = [Axis::UNIT; 3];

@@ -3,6 +3,7 @@
 mod chain;
 mod fuse;
 mod operands;
+mod strides;
 mod transposes;
 mod weights;
 
@@ -47,6 +48,15 @@ pub const FAMILY: Family = Family {
             targets: Target::ALL,
             action: Action::Visit(weights::OPS, |rewriter, _, id| {
                 weights::fold(rewriter, id);
+            }),
+        },
+        Pass {
+            name: strides::NAME,
+            summary: "Computes only the pixels that strided 1x1 convolutions read",
+            stage: (Phase::Weights, 2),
+            targets: Target::ALL,
+            action: Action::Visit(&["Conv2D"], |rewriter, _, id| {
+                strides::hoist(rewriter, id);
             }),
         },
         Pass {
