@@ -92,7 +92,8 @@ fn load_file(path: &Path, options: &LoadOptions) -> Result<Model> {
     Ok(model)
 }
 
-pub(super) fn from_memory(file: Bytes, options: &LoadOptions) -> Result<Model> {
+/// Reads a model that needs no further files, in binary or text.
+pub fn from_memory(file: Bytes, options: &LoadOptions) -> Result<Model> {
     let sniffed = sniff(file, &options.limits)?;
     let mut model = match sniffed.container {
         Container::GraphDef => graph_def::decode(&sniffed.bytes, Default::default(), &options.limits)?,

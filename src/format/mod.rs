@@ -24,6 +24,8 @@ mod save;
 mod saved_model;
 mod sniff;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod text;
 mod wire;
 
@@ -32,7 +34,7 @@ pub use feed::{
     Feed, JsonRequest, convert_to, read_arrays, read_feeds, retain_warm_up_requests, warm_up_feeds, write_results,
 };
 pub use graph_def::{Style, from_bytes, to_bytes, to_text};
-pub use load::{INIT_ALL_TABLES, LoadOptions, load};
+pub use load::{INIT_ALL_TABLES, LoadOptions, from_memory, load};
 pub use output::write_file;
 pub use save::{is_graph_def_path, save};
 pub use tensor::is_weight;

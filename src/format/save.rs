@@ -46,6 +46,10 @@ fn save_graph_def(model: &Model, path: &Path) -> Result<()> {
         model.variables.is_empty() && model.tables.is_empty(),
         Usage: "a GraphDef cannot hold the values of variables; `optimize` freezes them into one"
     );
+    ensure!(
+        !(saved_model::is_model_file(path) && path.exists()),
+        Usage: "this is the file of a SavedModel, which a GraphDef would break; name the folder, or another file"
+    );
     if is_text_path(path) {
         let text = to_text(model, Style::Exact)?;
         return write_file(path, |file| file.write_all(text.as_bytes()));

@@ -34,6 +34,10 @@ pub(super) fn file_name(form: Form) -> &'static str {
     MODEL_FILES[usize::from(form == Form::Text)]
 }
 
+pub(super) fn is_model_file(path: &Path) -> bool {
+    MODEL_FILES.iter().any(|name| path.ends_with(name))
+}
+
 fn model_file(folder: &Path) -> Option<PathBuf> {
     MODEL_FILES.iter().map(|name| folder.join(name)).find(|file| file.symlink_metadata().is_ok())
 }
@@ -41,7 +45,7 @@ fn model_file(folder: &Path) -> Option<PathBuf> {
 /// Finds the SavedModel that `path` means, if it means one.
 pub(super) fn locate(path: &Path) -> Result<Option<Location>> {
     if !path.is_dir() {
-        let folder = path.parent().filter(|_| MODEL_FILES.iter().any(|name| path.ends_with(name)));
+        let folder = path.parent().filter(|_| is_model_file(path));
         let folder = folder.map(|folder| if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
         return Ok(folder.map(|folder| Location { folder: folder.to_owned(), file: path.to_owned(), version: None }));
     }

@@ -6,6 +6,7 @@ Each model is written twice, with different weights. The second time only its ch
 `answers.npz` holds `NAME/OUTPUT` for `request.json`, and `NAME.retrained/OUTPUT` likewise.
 """
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 v1 = tf.compat.v1
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 REQUEST = {"city": ["oslo", "rome", "lima"], "item": [6, 0, 3]}
 
 
@@ -33,7 +34,7 @@ def ranker_v1(folder: Path, vocabulary: Path, random: np.random.Generator) -> No
     """A TF1 export with a partitioned table, both kinds of variable, a restored hash table and its training ops."""
     with tf.Graph().as_default(), v1.Session() as session:
         city, item = v1.placeholder(tf.string, [None], "city"), v1.placeholder(tf.int64, [None], "item")
-        fill, parts = v1.constant_initializer(weights(random, 7, 2)), v1.fixed_size_partitioner(2)
+        fill, parts = (lambda shape, dtype, partition_info: weights(random, *shape)), v1.fixed_size_partitioner(2)
         items = v1.get_variable("items", [7, 2], initializer=fill, partitioner=parts, use_resource=False)
         cities = v1.Variable(weights(random, 4, 2), name="cities", use_resource=True)
         label = v1.Variable(f"model {random.integers(100)}", name="label", trainable=False)
@@ -113,8 +114,9 @@ def answers(folder: Path) -> dict[str, np.ndarray]:
 
 def main() -> None:
     recorded = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        vocabulary = Path(scratch, "cities.txt")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        # A relative name, since it ends up in the name of the table.
+        vocabulary = Path("cities.txt")
         vocabulary.write_text("lima\nkyiv\noslo\n")
         for export in (ranker_v1, ranker_v2):
             for seed, name in enumerate([export.__name__, f"{export.__name__}.retrained"]):

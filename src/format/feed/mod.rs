@@ -4,7 +4,7 @@ mod cast;
 mod json;
 mod numpy;
 mod requests;
-mod tfrecord;
+pub(super) mod tfrecord;
 
 use std::path::Path;
 

@@ -88,12 +88,12 @@ impl MetaGraph {
     }
 
     /// The entries of a map, in order of key.
-    fn map(&self, number: u32) -> Result<BTreeMap<String, Bytes>> {
+    pub(super) fn map(&self, number: u32) -> Result<BTreeMap<String, Bytes>> {
         let entries = wire::fields(&self.fields).flatten().filter(|field| field.number == number);
         entries.map(|entry| entry.entry().map(|(key, value)| (key.to_owned(), self.fields.slice_ref(value)))).collect()
     }
 
-    fn set_map(&mut self, number: u32, entries: &BTreeMap<String, Bytes>) {
+    pub(super) fn set_map(&mut self, number: u32, entries: &BTreeMap<String, Bytes>) {
         self.fields = wire::rebuilt(&self.fields, &[number], |output| {
             entries.iter().for_each(|(key, value)| output.entry(number, key, |output| output.raw(value)));
         });
@@ -114,8 +114,10 @@ impl MetaGraph {
 
     /// Drops whatever names a node that has gone, and describes the `saved` variables, by their nodes' names, anew.
     pub fn repair_collections(&mut self, graph: &Graph, saved: &BTreeMap<String, SavedVariable>) -> Result<()> {
-        let exists = |name: &str| graph.tensor(name).is_ok() || graph.find(name).is_some();
-        let exists = |name: &str| graph.find(split_tensor_name(name).0).is_some() && exists(name);
+        let exists = |name: &str| {
+            let (node, port) = split_tensor_name(name);
+            graph.find(node).is_some_and(|id| port < graph[id].output_count().max(1) || graph[id].def().is_none())
+        };
         let mut entries = self.map(COLLECTION)?;
         entries.entry("variables".into()).or_default();
         entries.retain(|key, collection| {

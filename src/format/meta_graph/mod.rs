@@ -31,6 +31,7 @@ const OP_LIST: u32 = 2;
 const TAGS: u32 = 4;
 
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
+const MAIN_OP: &str = "saved_model_main_op";
 const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
 
 pub(super) fn tags(message: &[u8]) -> Vec<String> {
@@ -114,7 +115,7 @@ fn init_ops(meta: &proto::MetaGraphDef) -> Vec<&str> {
         return vec![name];
     }
     // A training run's meta graph has no signatures and no init op, and leaves it to the caller to fill the tables.
-    let keys = ["saved_model_main_op", "legacy_init_op", "table_initializer"];
+    let keys = [MAIN_OP, "legacy_init_op", "table_initializer"];
     let keys = &keys[..if meta.signature_def.is_empty() { 3 } else { 2 }];
     match keys.iter().find_map(|key| collection(meta, key)) {
         Some(Kind::NodeList(nodes)) => nodes.value.iter().map(String::as_str).collect(),

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::OBJECT_GRAPH;
+use prost::Message;
+
+use super::{COLLECTION, INIT_SIGNATURE, MAIN_OP, OBJECT_GRAPH, SIGNATURE, init_ops};
+use crate::error::Result;
+use crate::format::proto;
+use crate::format::proto::collection_def::{Kind, NodeList};
 use crate::format::wire::{self, Writer, children};
 use crate::model::MetaGraph;
 
@@ -23,8 +28,19 @@ impl MetaGraph {
         self.object_graph().is_some()
     }
 
-    pub fn drop_object_graph(&mut self) {
+    /// Makes this a TF1 export. `tf.saved_model.load` takes each signature of one for a function, the init op's too,
+    /// so the init op moves to its older home.
+    pub fn drop_object_graph(&mut self) -> Result<()> {
+        let init_ops: Vec<String> = init_ops(&self.decoded()?).into_iter().map(String::from).collect();
+        let (mut signatures, mut collections) = (self.map(SIGNATURE)?, self.map(COLLECTION)?);
+        if signatures.remove(INIT_SIGNATURE).is_some() {
+            let kind = Some(Kind::NodeList(NodeList { value: init_ops }));
+            collections.insert(MAIN_OP.into(), proto::CollectionDef { kind }.encode_to_vec().into());
+        }
+        self.set_map(SIGNATURE, &signatures);
+        self.set_map(COLLECTION, &collections);
         self.fields = wire::rebuilt(&self.fields, &[OBJECT_GRAPH], |_| {});
+        Ok(())
     }
 
     /// The functions that the object graph names.

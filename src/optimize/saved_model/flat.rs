@@ -17,7 +17,7 @@ pub fn rewrite(
     model: &mut Model,
     optimizer: &mut Optimizer,
     mut boundary: Boundary,
-    state: State,
+    state: &mut State,
     restoring: &Restoring,
 ) -> Result<()> {
     let Some(mut meta) = model.envelope.meta.clone() else { return Ok(()) };
@@ -61,7 +61,7 @@ pub fn rewrite(
     }
     meta.repair_collections(&model.graph, &saved)?;
     if let (true, Some(export)) = (meta.has_object_graph(), &mut model.envelope.export) {
-        meta.drop_object_graph();
+        meta.drop_object_graph()?;
         export.files.retain(|name, _| name != Path::new("keras_metadata.pb") && !name.starts_with("debug"));
     }
     model.envelope.meta = Some(meta);

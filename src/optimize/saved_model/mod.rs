@@ -68,13 +68,13 @@ fn rewrite_export(model: &mut Model, optimizer: &mut Optimizer, restoring: &Rest
         boundary.optional_feeds.extend(others.into_iter().map(|input| input.tensor));
     }
 
-    let state = State::new(model, &boundary, optimizer, restoring)?;
+    let mut state = State::new(model, &boundary, optimizer, restoring)?;
     let copies = if has_objects { model.signatures.len().max(1) } else { 1 };
     optimizer.budget.largest_frozen_variable = largest_frozen(model, MOST_FROZEN_BYTES / copies);
     if has_objects {
         functions::rewrite(model, optimizer, &boundary, state)?;
     } else {
-        flat::rewrite(model, optimizer, boundary, state, restoring)?;
+        flat::rewrite(model, optimizer, boundary, &mut state, restoring)?;
     }
 
     let count = model.signatures.len();
@@ -116,7 +116,7 @@ fn optimize_main_graph(
     model: &mut Model,
     optimizer: &mut Optimizer,
     boundary: &Boundary,
-    mut state: State,
+    state: &mut State,
 ) -> Result<()> {
     let mut boundary = boundary.clone();
     boundary.targets.extend_from_slice(&model.initializers);

@@ -1,6 +1,6 @@
 //! A model that leaves as one graph for one interface: a GraphDef, a frozen signature, or a model that is about to run.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::state::{State, add_writer};
 use super::usage::{handles, is_variable, resource};
@@ -9,7 +9,7 @@ use crate::format::INIT_ALL_TABLES;
 use crate::format::restore::Restoring;
 use crate::graph::{NodeId, split_tensor_name};
 use crate::model::{Interface, Model, Selection};
-use crate::ops::{Attrs, attrs};
+use crate::ops::{Attr, Attrs, Effect, attrs};
 use crate::optimize::{Boundary, Optimizer, Purpose};
 use crate::tensor::Constant;
 
@@ -36,17 +36,15 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restori
         model.variables.extend(snapshot.variables.clone());
         model.tables = snapshot.tables.values().cloned().collect();
         (model.initializers, model.assets) = Default::default();
-        if !optimizer.options.keep_variables && !restoring.does_more {
-            state.forget_initializers(&model.variables);
-        }
+        let may_fold = !optimizer.options.keep_variables && !restoring.does_more;
+        state.forget_initializers(&if may_fold { model.variables.clone() } else { BTreeMap::new() });
     }
     boundary.optional_feeds.extend(model.assets.iter().map(|(tensor, _)| tensor.clone()));
-    super::optimize_main_graph(model, optimizer, &boundary, state)?;
+    super::optimize_main_graph(model, optimizer, &boundary, &mut state)?;
 
-    let graphs = std::iter::once(&model.graph).chain(model.functions.values().map(|function| function.body()));
-    let left: BTreeSet<_> = graphs.flat_map(handles).map(|(_, node)| resource(node)).collect();
-    model.variables.retain(|name, _| left.contains(name));
-    model.tables.retain(|table| model.graph.find(&table.handle).is_some());
+    model.variables.retain(|name, _| state.is_needed(name));
+    let graph = &model.graph;
+    model.tables.retain(|table| graph.find(&table.handle).is_some_and(|id| state.is_needed(&resource(&graph[id]))));
     if is_saved {
         store_state_in_graph(model, needs_init_node)?;
         leave_container(model, interface, selection, &mut optimizer.report.notes);
@@ -86,17 +84,23 @@ fn store_state_in_graph(model: &mut Model, needs_init_node: bool) -> Result<()> 
     let mut steps = Vec::new();
     for (handle, parts) in contents {
         let name = format!("{}/init", graph[handle].name());
-        let constant = |value: Constant| {
-            graph.add(&format!("{name}/value"), "Const", &[], attrs! { dtype: value.dtype(), value: value })
-        };
-        let parts = parts.into_iter().map(constant).map(|id| Ok(id?.port(0))).collect::<Result<Vec<_>>>()?;
-        steps.push(add_writer(graph, handle, &name, &parts)?);
+        let mut ports = Vec::new();
+        for value in parts {
+            let (is_flat, attrs) = (value.shape().len() == 1, attrs! { dtype: value.dtype(), value: value });
+            let mut port = graph.add(&format!("{name}/value"), "Const", &[], attrs)?.port(0);
+            // A dense table takes its keys as a matrix of buckets, which TensorFlow's shape check refuses if it sees it.
+            if !is_flat && ports.is_empty() && !is_variable(&graph[handle]) {
+                let unknown = attrs! { shape: Attr::Shape(None) };
+                port = graph.add(&format!("{name}/keys"), "PlaceholderWithDefault", &[port], unknown)?.port(0);
+            }
+            ports.push(port);
+        }
+        steps.push(add_writer(graph, handle, &name, &ports)?);
     }
     // Initializers that could not be run here stay, and come after what stands for restoring.
     let initializers = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<Vec<_>>>()?;
     for id in graph.order_from(initializers.iter().copied(), |_| true)? {
-        let takes_a_handle =
-            graph[id].inputs().iter().any(|input| graph[input.node].effect() == crate::ops::Effect::Handle);
+        let takes_a_handle = graph[id].inputs().iter().any(|input| graph[input.node].effect() == Effect::Handle);
         steps.iter().filter(|_| takes_a_handle).for_each(|&step| graph.add_control(id, step));
     }
     steps.extend(initializers);

@@ -10,7 +10,7 @@ use super::usage::{Usage, handles, is_reference_variable, is_variable, resource}
 use crate::error::{Result, bail, ensure};
 use crate::exec::{Session, SessionOptions};
 use crate::format::restore::Restoring;
-use crate::graph::{Graph, Node, NodeId, split_tensor_name};
+use crate::graph::{Graph, Node, NodeId, Port, split_tensor_name};
 use crate::model::{Endpoint, Interface, Model, RestoredTable};
 use crate::ops::{Attrs, Contents, Fact, attrs};
 use crate::optimize::{Boundary, OptimizeOptions, Optimizer};
@@ -86,12 +86,14 @@ impl State {
     fn take_snapshot(&self, model: &Model, initializers: &[NodeId], options: &OptimizeOptions) -> Result<Snapshot> {
         ensure!(!self.setup.is_random, "it draws random numbers");
         ensure!(self.setup.named_in_functions.is_disjoint(&self.usage.used), "its functions make their own handles");
-        let is_restored = |node: &Node| model.tables.iter().any(|table| table.handle == *node.name());
-        let is_filled = |node: &Node| self.setup.written.contains(&resource(node)) || is_restored(node);
-        let wanted =
-            handles(&model.graph).filter(|(_, node)| self.usage.used.contains(&resource(node)) && is_filled(node));
-        let wanted: BTreeMap<SmolStr, NodeId> = wanted.map(|(id, node)| (resource(node), id)).collect();
         let mut snapshot = Snapshot::default();
+        for table in &model.tables {
+            let name = resource(&model.graph[model.graph.require(&table.handle)?]);
+            snapshot.tables.extend(self.uses(&name).then(|| (name, table.clone())));
+        }
+        let named = handles(&model.graph).map(|(id, node)| (resource(node), id));
+        let wanted: BTreeMap<SmolStr, NodeId> =
+            named.filter(|(name, _)| self.uses(name) && self.setup.written.contains(name)).collect();
         let needed = model.graph.ancestors(initializers.iter().copied(), |_| true);
         if wanted.is_empty() && model.graph.nodes().all(|(id, node)| !needed[id.index()] || node.def().is_some()) {
             return Ok(snapshot);
@@ -107,7 +109,6 @@ impl State {
         }
         let (limits, allowed_folders) = (options.limits.clone(), options.allowed_folders.clone());
         let session_options = SessionOptions { threads: 1, limits, allowed_folders, ..SessionOptions::default() };
-        setup.import_restored_tables()?;
         let session = Session::plan(&setup, Interface { inputs: Vec::new(), outputs }, &session_options)?;
         let mut results = session.call(None::<&Tensor>)?.into_iter().map(Constant::from);
         for (name, id) in wanted {
@@ -124,9 +125,9 @@ impl State {
         Ok(snapshot)
     }
 
-    /// Says that the snapshot now stands in for the initializers, so that they no longer write anything.
+    /// Says that the snapshot now stands in for the initializers. Rewrites may depend on these of its values.
     pub fn forget_initializers(&mut self, variables: &BTreeMap<SmolStr, Constant>) {
-        self.setup.written.retain(|name| !variables.contains_key(name));
+        self.setup = Usage::default();
         self.learn_values(variables);
     }
 
@@ -136,6 +137,11 @@ impl State {
 
     pub fn uses(&self, resource: &SmolStr) -> bool {
         self.usage.used.contains(resource)
+    }
+
+    /// Whether the callers use it, or the initializers as long as those remain.
+    pub fn is_needed(&self, resource: &SmolStr) -> bool {
+        self.uses(resource) || self.setup.used.contains(resource)
     }
 
     pub fn handles_named_in_functions(&self, graph: &Graph) -> Vec<SmolStr> {
@@ -256,7 +262,7 @@ pub fn add_reader(graph: &mut Graph, handle: NodeId, name: &str) -> Result<NodeI
 }
 
 /// Adds a node that stores a variable's value, or a table's keys and values.
-pub fn add_writer(graph: &mut Graph, handle: NodeId, name: &str, contents: &[crate::graph::Port]) -> Result<NodeId> {
+pub fn add_writer(graph: &mut Graph, handle: NodeId, name: &str, contents: &[Port]) -> Result<NodeId> {
     let op = match &graph[handle] {
         node if is_reference_variable(node) => "Assign".into(),
         node if is_variable(node) => "AssignVariableOp".into(),
