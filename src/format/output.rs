@@ -27,7 +27,7 @@ pub fn write_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<(
         if let Some(existing) = existing {
             fs::set_permissions(draft.content(), existing.permissions())?;
         }
-        fs::rename(draft.content(), &draft.destination)
+        draft.put_in_place()
     };
     write().map_err(|error| Error::io(path, &error).context("cannot be written"))
 }
@@ -60,10 +60,11 @@ pub(super) fn write_folder(
     let draft = Draft::beside(path).map_err(failed)?;
     fs::create_dir(draft.content()).and_then(|()| fill(&draft.content())).map_err(failed)?;
     // Writing may have taken minutes, so look again.
-    if check()? { draft.exchange() } else { fs::rename(draft.content(), &draft.destination) }.map_err(failed)
+    if check()? { draft.exchange() } else { draft.put_in_place() }.map_err(failed)
 }
 
-/// A hidden folder beside the destination, which goes away with this value.
+/// A hidden folder beside the destination, or beside the first folder on the way that is missing,
+/// which goes away with this value.
 struct Draft {
     folder: tempfile::TempDir,
     destination: PathBuf,
@@ -75,8 +76,8 @@ impl Draft {
     fn beside(path: &Path) -> io::Result<Self> {
         // Write through a link, not over it.
         let destination = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let parent = destination.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        fs::create_dir_all(parent)?;
+        let parent =
+            destination.ancestors().skip(1).find(|folder| folder.exists()).ok_or(io::ErrorKind::InvalidInput)?;
         remove_leftovers(parent);
         let folder = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(parent).map_err(|error| error.kind())?;
         Ok(Self { _lock: lock(folder.path()), folder, destination })
@@ -84,6 +85,12 @@ impl Draft {
 
     fn content(&self) -> PathBuf {
         self.folder.path().join("new")
+    }
+
+    /// Missing folders on the way are made only now, so that a failure leaves none behind.
+    fn put_in_place(self) -> io::Result<()> {
+        self.destination.parent().map(fs::create_dir_all).transpose()?;
+        fs::rename(self.content(), &self.destination)
     }
 
     /// Swaps the content with the destination: in one step where the file system can.

@@ -28,7 +28,6 @@ pub fn rewrite(
         boundary.feeds.push(Endpoint::named(&saver.filename));
         let ends = [&saver.restore_op, &saver.save_tensor].map(|name| split_tensor_name(name).0);
         boundary.targets.extend(ends.into_iter().filter(|name| model.graph.find(name).is_some()).map(Into::into));
-        optimizer.report.notes.push("restoring takes ops that are not understood, so no variable is folded".into());
     }
     let resource_of = |name: &str| model.graph.require(name).map(|id| resource(&model.graph[id]));
     let stores = restoring

@@ -63,7 +63,9 @@ impl State {
                 optimizer.report.notes.push(format!("no rewrite depends on what the init op sets up: {error}"))
             }
         }
-        if !options.keep_variables && !restoring.does_more {
+        if restoring.does_more {
+            optimizer.report.notes.push("restoring takes ops that are not understood, so no variable is folded".into());
+        } else if !options.keep_variables {
             state.learn_values(&model.variables);
         }
         let tables = state.snapshot.iter().flat_map(|snapshot| snapshot.tables.keys().cloned());
