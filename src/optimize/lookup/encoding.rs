@@ -3,6 +3,7 @@
 use super::catalog::Catalog;
 use super::look::{ADD, Look, SELECT};
 use crate::graph::Port;
+use crate::ops::Contents;
 use crate::ops::lookup::group::{Encoder, Feature, Reserved, Source, Step, UnknownBuckets};
 use crate::tensor::DType;
 
@@ -82,7 +83,9 @@ impl Catalog<'_> {
         let (test, found, otherwise) =
             if look.0[condition.node].op() == "Equal" { ("Equal", no, yes) } else { ("NotEqual", yes, no) };
         let (tested, missing) = look.either(condition, &[test], |value| look.number(value))?;
-        let (bucket, first) = look.either(otherwise, ADD, |first| look.number(first)).unwrap_or((otherwise, 0));
+        let (bucket, first) = look
+            .either(otherwise, ADD, |first| look.number(first).or_else(|| size(look, first, found)))
+            .unwrap_or((otherwise, 0));
         let (hashed, buckets) = hash(look, bucket)?;
         let (raw, encoder) = self.find(found, Some(UnknownBuckets { buckets, first }))?;
         let is_default = matches!(encoder, Encoder::Vocabulary { default, .. } if default == missing);
@@ -95,6 +98,13 @@ impl Catalog<'_> {
         let [keys, ids] = self.vocabulary(table, self.look.fact(raw).dtype?, self.look.fact(ids).dtype?)?;
         Some((raw, Encoder::Vocabulary { keys, ids, default, unknown }))
     }
+}
+
+/// The number of keys in the table that `found` comes from, if `count` asks for that. A vocabulary has none twice.
+fn size(look: Look, count: Port, found: Port) -> Option<i64> {
+    let [table] = look.op(count, &["LookupTableSizeV2", "LookupTableSize"])?;
+    let Contents::FixedTable { keys, .. } = look.fact(table).contents.as_deref()? else { return None };
+    keys.size().known().filter(|_| look.0[found.node].inputs().first() == Some(&table))
 }
 
 fn hash(look: Look, ids: Port) -> Option<(Port, u64)> {

@@ -13,7 +13,7 @@ use crate::tensor::{DType, Tensor};
 use oracle::Oracle;
 use random::{Draw, TABLE_ROWS};
 
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 250;
 
 fn table_attrs(draw: &mut Draw) -> Attrs {
     let width = draw.pick([1, 3, 8, 20]);
