@@ -4,8 +4,8 @@
 
 use super::plan::Plan;
 use crate::graph::{Graph, NodeId};
-use crate::ops::{Fact, Value};
-use crate::tensor::DType;
+use crate::ops::Fact;
+use crate::tensor::{DType, Tensor};
 
 // All in nanoseconds.
 const STEP: f32 = 100.0;
@@ -84,11 +84,8 @@ pub fn open_arguments(plan: &Plan) -> Vec<(usize, usize)> {
 
 /// The mean of what the feeds put in place of their unknown sizes: usually the batch size.
 #[inline]
-pub fn scale(open_arguments: &[(usize, usize)], arguments: &[Value]) -> usize {
-    let open_size = |&(position, fixed): &(usize, usize)| match arguments.get(position) {
-        Some(Value::Tensor(tensor)) => tensor.len() / fixed,
-        _ => 0,
-    };
+pub fn scale(open_arguments: &[(usize, usize)], feeds: &[Option<&Tensor>]) -> usize {
+    let open_size = |&(position, fixed): &(usize, usize)| feeds[position].map_or(0, |feed| feed.len() / fixed);
     open_arguments.iter().map(open_size).sum::<usize>() / open_arguments.len().max(1)
 }
 

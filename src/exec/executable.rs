@@ -6,10 +6,10 @@ use super::plan::{Program, Slot};
 use super::prepare::KernelCache;
 use super::workspace::{Workspace, Workspaces};
 use super::{RunOptions, planner};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernels::denormals::FlushDenormals;
 use crate::model::{Endpoint, Model};
-use crate::ops::{Environment, Value};
+use crate::ops::Environment;
 use crate::tensor::Tensor;
 
 pub struct Executable {
@@ -26,23 +26,21 @@ impl Executable {
         &self.program.plans[0].arguments
     }
 
+    /// `name_result` says in an error which result, by its position, is no tensor.
     pub fn run(
         &self,
         environment: &Environment,
         options: &RunOptions,
-        arguments: impl Iterator<Item = Result<Value>>,
-        result: impl Fn(usize, Value) -> Result<Tensor>,
+        feeds: &[Option<&Tensor>],
+        name_result: impl Fn(usize, Error) -> Error,
     ) -> Result<Vec<Tensor>> {
         let run = |workspace: &mut Workspace| {
-            for argument in arguments {
-                workspace.transfer.push(argument?);
-            }
             let _flush = FlushDenormals::enable();
             workspace.begin_run();
-            Machine::new(&self.program, environment, options, workspace).run_main()?;
+            Machine::new(&self.program, environment, options, workspace).run_main(feeds)?;
             let mut results = Vec::with_capacity(workspace.transfer.len());
             for (position, value) in workspace.transfer.drain(..).enumerate() {
-                results.push(result(position, value)?);
+                results.push(value.into_tensor().map_err(|error| name_result(position, error))?);
             }
             Ok(results)
         };
@@ -71,7 +69,8 @@ pub fn initialize(model: &Model, environment: &Environment) -> Result<()> {
     let mut request = Request::between(&mut graph, &endpoints, &[])?;
     request.targets = model.initializers.iter().map(|name| graph.require(name)).collect::<Result<_>>()?;
     let program = planner::plan(&graph, &model.functions, &request, &KernelCache::default(), environment)?;
-    let paths =
-        assets.iter().map(|(_, path)| Ok(Tensor::from_strings(&[], [path.as_os_str().as_encoded_bytes()])?.into()));
-    Executable::new(program).run(environment, &RunOptions::default(), paths, |_, value| value.into_tensor()).map(drop)
+    let paths = assets.iter().map(|(_, path)| Tensor::from_strings(&[], [path.as_os_str().as_encoded_bytes()]));
+    let paths = paths.collect::<Result<Vec<_>>>()?;
+    let feeds: Vec<_> = paths.iter().map(Some).collect();
+    Executable::new(program).run(environment, &RunOptions::default(), &feeds, |_, error| error).map(drop)
 }

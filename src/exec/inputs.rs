@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result};
 use crate::model::Endpoint;
 use crate::ops::Fact;
 use crate::tensor::{DType, Tensor};
@@ -65,19 +65,19 @@ impl TensorInfo {
 
     #[inline]
     pub(super) fn check(&self, feed: &Tensor) -> Result<()> {
-        let fits = |sizes: &[Option<usize>]| {
-            sizes.len() == feed.rank()
-                && sizes.iter().zip(feed.shape()).all(|(size, &fed)| size.is_none_or(|s| s == fed))
+        let fits = |(size, &fed): (&Option<usize>, &usize)| size.is_none_or(|size| size == fed);
+        let all_fit = |sizes: &[Option<usize>]| sizes.len() == feed.rank() && sizes.iter().zip(feed.shape()).all(fits);
+        let is_right = self.dtype().is_none_or(|dtype| dtype == feed.dtype()) && self.shape().is_none_or(all_fit);
+        if is_right { Ok(()) } else { Err(self.refusal(feed)) }
+    }
+
+    #[cold]
+    fn refusal(&self, feed: &Tensor) -> Error {
+        let (what, wanted, fed) = match self.dtype() {
+            Some(dtype) if dtype != feed.dtype() => ("type", dtype.to_string(), feed.dtype().to_string()),
+            _ => ("shape", self.sizes(), format!("{:?}", feed.shape())),
         };
-        let (name, dtype, shape) = (self.name(), feed.dtype(), feed.shape());
-        let wanted = self.dtype().unwrap_or(dtype);
-        ensure!(wanted == dtype, "the input `{name}` must have the type {wanted}, but was fed {dtype}");
-        ensure!(
-            self.shape().is_none_or(fits),
-            "the input `{name}` must have the shape {}, but was fed {shape:?}",
-            self.sizes()
-        );
-        Ok(())
+        Error::invalid(format_args!("the input `{}` must have the {what} {wanted}, but was fed {fed}", self.name()))
     }
 
     fn sizes(&self) -> String {

@@ -12,6 +12,7 @@ use crate::kernels::threads::Threads;
 use crate::limits::Limits;
 use crate::ops::control::is_true;
 use crate::ops::{Call, Environment, Inputs, Kernel, Value};
+use crate::tensor::Tensor;
 
 /// A fault in a kernel fails one call, and not the server around it.
 #[inline]
@@ -48,11 +49,21 @@ impl<'a> Machine<'a> {
         Self { program, environment, options, workspace, depth: 0, iterations: 0, calls: 0, scale: 1 }
     }
 
-    /// Runs the main graph, in the form that suits the size of its arguments.
-    pub fn run_main(&mut self) -> Result<()> {
-        let Some((forked, pays_at)) = self.program.forked else { return self.run(0) };
-        self.scale = cost::scale(&self.program.open_arguments, &self.workspace.transfer);
-        self.run(if pays_at.contains(self.scale) { forked } else { 0 })
+    /// Runs the main graph in the form that suits the size of its feeds, and leaves the results in `transfer`.
+    pub fn run_main(&mut self, feeds: &[Option<&Tensor>]) -> Result<()> {
+        let mut id = 0;
+        if let Some((forked, pays_at)) = self.program.forked {
+            self.scale = cost::scale(&self.program.open_arguments, feeds);
+            id = if pays_at.contains(self.scale) { forked } else { 0 };
+        }
+        let plan = &self.program.plans[id];
+        let mut slots = self.workspace.take_slots(id, plan);
+        for (&slot, feed) in plan.arguments.iter().zip(feeds) {
+            if let (Some(slot), Some(&tensor)) = (slots.get_mut(slot as usize), feed.as_ref()) {
+                *slot = Value::Tensor(tensor.clone());
+            }
+        }
+        self.run_filled(id, slots)
     }
 
     /// Takes a plan's arguments from the workspace's `transfer`, and leaves its results there.
@@ -60,6 +71,11 @@ impl<'a> Machine<'a> {
         let plan = &self.program.plans[id];
         let mut slots = self.workspace.take_slots(id, plan);
         self.store(&plan.arguments, &mut slots);
+        self.run_filled(id, slots)
+    }
+
+    fn run_filled(&mut self, id: PlanId, mut slots: Vec<Value>) -> Result<()> {
+        let plan = &self.program.plans[id];
         self.run_steps(&plan.steps, &mut slots)?;
         self.load(&plan.results, &slots);
         self.release(&plan.leftovers, &mut slots);

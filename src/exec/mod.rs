@@ -37,3 +37,8 @@ pub use predict::PredictRequest;
 pub use profile::{NodeTime, OpTime, Profile};
 pub use session::{Session, example_session};
 pub use trace::{Event, Trace};
+
+/// Runs the examples of the manual's page on the library.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryPage;

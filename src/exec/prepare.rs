@@ -15,9 +15,12 @@ use crate::ops::nn::prepare_chain;
 use crate::ops::{Environment, Kernel, Setup, Value};
 use crate::tensor::Constant;
 
-/// The kernels of one graph, so that its plans share their packed weights. The key says which outputs are read.
+/// The nodes of a step, and which of its outputs are read.
+type Purpose = (Links, Vec<bool>);
+
+/// The kernels of one graph, so that its plans share their packed weights.
 #[derive(Default)]
-pub struct KernelCache(Mutex<FxHashMap<(Links, Vec<bool>), Arc<dyn Kernel>>>);
+pub struct KernelCache(Mutex<FxHashMap<Purpose, Arc<dyn Kernel>>>);
 
 impl KernelCache {
     fn get_or_prepare(

@@ -17,7 +17,7 @@ use crate::error::{Error, Result, bail, ensure, suggest};
 use crate::graph::{Graph, Port};
 use crate::limits::Limits;
 use crate::model::{Endpoint, Interface, Model};
-use crate::ops::{Environment, Value};
+use crate::ops::Environment;
 use crate::tensor::Tensor;
 
 /// A model, planned once and then run by any number of threads at once, over one copy of its weights.
@@ -138,7 +138,21 @@ impl Session {
         feeds: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
         options: &RunOptions,
     ) -> Result<Vec<Tensor>> {
-        self.evaluate(&feeds.into_iter().map(Into::into).collect::<SmallVec<[_; 256]>>(), options)
+        let (mut feeds, count) = (feeds.into_iter().fuse(), self.inputs.len());
+        let mut checked = SmallVec::<[Option<&Tensor>; 256]>::from_elem(None, count);
+        for ((input, fallback), argument) in self.inputs.iter().zip(&self.fallbacks).zip(checked.iter_mut()) {
+            *argument = match (feeds.next().and_then(Into::into), fallback) {
+                (Some(tensor), _) => {
+                    input.check(tensor)?;
+                    self.environment.limits.check_rank(tensor.rank())?;
+                    Some(tensor)
+                }
+                (None, Fallback::Constant(default)) => Some(default),
+                (None, _) => None,
+            };
+        }
+        ensure!(feeds.next().is_none(), "the model has {count} inputs, but was fed more");
+        self.evaluate(&checked, options)
     }
 
     /// Puts named feeds in the order that [`Self::call`] takes.
@@ -174,31 +188,19 @@ impl Session {
     }
 
     fn evaluate(&self, feeds: &[Option<&Tensor>], options: &RunOptions) -> Result<Vec<Tensor>> {
-        let (given, count) = (feeds.len(), self.inputs.len());
-        ensure!(given <= count, "the model has {count} inputs, but was fed {given}");
-        let feed = |position: usize| feeds.get(position).copied().flatten();
         let variant =
-            self.variants.as_ref().map(|variants| variants.find(feed, &self.environment)).transpose()?.flatten();
+            self.variants.as_ref().map(|variants| variants.find(feeds, &self.environment)).transpose()?.flatten();
         let executable = variant.as_deref().unwrap_or(&self.main);
         let slots = executable.arguments();
-        let is_missing =
-            |at: &usize| feed(*at).is_none() && slots[*at] != UNREAD && matches!(self.fallbacks[*at], Fallback::None);
-        let argument = |position: usize| match (feed(position), &self.fallbacks[position]) {
-            (Some(tensor), _) => {
-                self.inputs[position].check(tensor)?;
-                self.environment.limits.check_rank(tensor.rank())?;
-                Ok(tensor.clone().into())
-            }
-            _ if slots[position] == UNREAD => Ok(Value::Dead),
-            (None, Fallback::Constant(default)) => Ok(default.clone().into()),
-            // Two keys of a signature may stand for one tensor.
-            _ if (0..count).any(|other| slots[other] == slots[position] && feed(other).is_some()) => Ok(Value::Dead),
-            _ => Err(missing_inputs((0..count).filter(is_missing).map(|at| &self.inputs[at]))),
-        };
-        executable.run(&self.environment, options, (0..count).map(argument), |position, value| {
-            value
-                .into_tensor()
-                .map_err(|error| error.context(format_args!("the output `{}`", self.outputs[position].name())))
+        // Two keys of a signature may stand for one tensor.
+        let is_fed_to = |slot| slots.iter().zip(feeds.iter()).any(|(&other, feed)| other == slot && feed.is_some());
+        let is_missing = |&at: &usize| feeds[at].is_none() && slots[at] != UNREAD && !is_fed_to(slots[at]);
+        let mut missing = (0..feeds.len()).filter(is_missing).peekable();
+        if missing.peek().is_some() {
+            return Err(missing_inputs(missing.map(|at| &self.inputs[at])));
+        }
+        executable.run(&self.environment, options, feeds, |position, error| {
+            error.context(format_args!("the output `{}`", self.outputs[position].name()))
         })
     }
 }

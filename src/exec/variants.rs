@@ -89,12 +89,9 @@ impl Variants {
     }
 
     /// The plan for a call, unless it leaves out nothing that has to be computed.
-    pub fn find<'a>(
-        &self,
-        feed: impl Fn(usize) -> Option<&'a Tensor>,
-        environment: &Environment,
-    ) -> Result<Option<Arc<Executable>>> {
-        let omitted: SmallVec<[usize; 32]> = self.computable.iter().copied().filter(|&at| feed(at).is_none()).collect();
+    pub fn find(&self, feeds: &[Option<&Tensor>], environment: &Environment) -> Result<Option<Arc<Executable>>> {
+        let omitted: SmallVec<[usize; 32]> =
+            self.computable.iter().copied().filter(|&at| feeds[at].is_none()).collect();
         if omitted.is_empty() {
             return Ok(None);
         }

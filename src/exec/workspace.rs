@@ -85,7 +85,7 @@ impl Workspace {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn release(pool: &mut BufferPool, value: Value) {
     if let Value::Tensor(tensor) = value {
         pool.recycle(tensor);
