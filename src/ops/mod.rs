@@ -6,6 +6,8 @@ mod environment;
 mod expand;
 mod fact;
 mod kernel;
+#[cfg(test)]
+mod listing;
 pub mod signature;
 mod site;
 mod table;

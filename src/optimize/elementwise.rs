@@ -8,9 +8,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Action, Context, Family, Pass};
 use crate::graph::{Graph, NodeId, Port};
-use crate::ops::math::fused::{Step, parameter_name, program_attrs};
+use crate::ops::math::fused::{Step, Variant, parameter_name, program_attrs};
 use crate::ops::math::tolerates_any_shapes;
-use crate::ops::{Builder, Dim, Fact, Site, Target};
+use crate::ops::{Attr, Builder, Dim, Fact, Site, Target};
 use crate::rewrite::{Phase, Rewriter};
 
 const NAME: &str = "fuse_elementwise";
@@ -124,7 +124,8 @@ fn spell(graph: &Graph, id: NodeId) -> Option<Spelling> {
 
 /// An op that is stricter about shapes than broadcasting qualifies only where its check is proved to pass.
 fn spell_op(site: &Site) -> Option<Spelling> {
-    let step = |op, operands: &[usize]| Step { op, operands: operands.into(), to: None, parameter: None };
+    let step =
+        |op, operands: &[usize]| Step { op, operands: operands.into(), variant: Variant::Plain, parameter: None };
     let (first, count) = (site.input(0), site.inputs.len());
     let all_alike = || site.inputs.iter().all(|input| input.same_shape(first));
     match site.def.name {
@@ -141,7 +142,10 @@ fn spell_op(site: &Site) -> Option<Spelling> {
             Some((1..count).map(|term| step("AddV2", &[if term == 1 { 0 } else { count + term - 2 }, term])).collect())
         }
         "Cast" if site.attr("Truncate") == Ok(false) => {
-            Some(smallvec![Step { to: Some(site.attr("DstT").ok()?), ..step("Cast", &[0]) }])
+            Some(smallvec![Step { variant: Variant::CastTo(site.attr("DstT").ok()?), ..step("Cast", &[0]) }])
+        }
+        op @ "GraphfuseActivation" if site.attr::<&[Attr]>("parameters").ok()?.is_empty() => {
+            Some(smallvec![Step { variant: Variant::activation(site.attr("activation").ok()?)?, ..step(op, &[0]) }])
         }
         op if site.def.elementwise && op != "Cast" && count <= 3 && !tolerates_any_shapes(site) => {
             let parameter = parameter_name(op).map(|name| site.attr(name)).transpose().ok()?;

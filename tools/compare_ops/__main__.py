@@ -9,16 +9,11 @@ A finding names its seed, so `--first-seed SEED --calls 1 --keep FOLDER OP` leav
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
-
-# oneDNN's kernels depart from TensorFlow's own in their errors and in what they make of NaN.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 from tensorflow.python.framework import op_def_registry
 
@@ -32,7 +27,9 @@ BATCH = 50
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m tools.compare_ops", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        "python -m tools.compare_ops", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("ops", nargs="?", default=".*", help="a regular expression for whole op names")
     parser.add_argument("--family", help="only the ops of this module in families/")
     parser.add_argument("--calls", type=int, default=40, help="for each op")

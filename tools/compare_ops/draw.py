@@ -52,6 +52,7 @@ class Call:
     defined_outputs: int | None = None
     #: Whether the inputs may be disturbed. They may not where TensorFlow would then read or return stray memory.
     may_disturb: bool = True
+    is_disturbed: bool = False
 
     def results(self) -> Iterator[Output]:
         """The outputs to compare, which are all those that are tensors."""
@@ -205,6 +206,10 @@ class Draw:
             derived = {arg.number_attr: len(parts), arg.type_list_attr: types, arg.type_attr: next(iter(types), None)}
             attrs = {name: value for name, value in derived.items() if name and value is not None} | attrs
             inputs += parts
+        # Eager execution does not fill in the defaults of the attributes that describe outputs.
+        for attr in definition.attr:
+            if attr.HasField("default_value") and attr.type in ("type", "list(type)"):
+                attrs.setdefault(attr.name, attr.default_value.type or list(attr.default_value.list.type))
         for name, value in attrs.items():
             if kinds[name] in ("type", "list(type)"):
                 attrs[name] = list(map(tf.as_dtype, value)) if isinstance(value, list) else tf.as_dtype(value)
@@ -218,7 +223,9 @@ class Draw:
 
     def disturb(self) -> None:
         """Spoils one input: its rank, one of its sizes, or one integer in it."""
-        places = [(node, at) for node in self.call.nodes for at, x in enumerate(node.inputs) if not isinstance(x, Output)]
+        places = [
+            (node, at) for node in self.call.nodes for at, x in enumerate(node.inputs) if not isinstance(x, Output)
+        ]
         if not places:
             return
         node, at = self.pick(*places)
@@ -234,16 +241,16 @@ class Draw:
             size = value.shape[axis]
             value = np.take(value, np.arange(self.pick(0, size - 1, size + 1)) % size, axis)
         node.inputs[at] = value
+        self.call.is_disturbed = True
 
 
 def output_types(definition: Any, attrs: dict[str, Any]) -> list[tf.DType]:
-    defaults = {attr.name: attr.default_value for attr in definition.attr}
     types: list[tf.DType] = []
     for arg in definition.output_arg:
         if arg.type_list_attr:
-            types += attrs.get(arg.type_list_attr, [])
+            types += attrs[arg.type_list_attr]
         else:
-            dtype = tf.as_dtype(arg.type or attrs.get(arg.type_attr) or defaults[arg.type_attr].type)
+            dtype = tf.as_dtype(arg.type or attrs[arg.type_attr])
             types += [dtype] * (attrs.get(arg.number_attr, 0) if arg.number_attr else 1)
     return types
 

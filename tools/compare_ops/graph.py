@@ -28,7 +28,9 @@ class Graph:
         node = self.proto.node.add(name=name, op=op, input=inputs)
         for attr in op_def_registry.get(op).attr:
             if attr.name in attrs:
-                node.attr[attr.name].CopyFrom(op_def_library.value_to_attr_value(attrs[attr.name], attr.type, attr.name))
+                node.attr[attr.name].CopyFrom(
+                    op_def_library.value_to_attr_value(attrs[attr.name], attr.type, attr.name)
+                )
         return name
 
     def _constant(self, name: str, value: Array, after: Sequence[str] = ()) -> str:
@@ -43,9 +45,17 @@ class Graph:
     def _input(self, name: str, value: Array, rng: np.random.Generator) -> str:
         kind, is_index = type_name(value), type_name(value) in ("int32", "int64") and value.size <= 8
         # A NumPy file cannot hold a string that ends in a zero byte.
-        if rng.random() < (0.5 if is_index else 0.2) or (kind == "string" and any(s.endswith(b"\0") for s in value.flat)):
+        if rng.random() < (0.5 if is_index else 0.2) or (
+            kind == "string" and any(s.endswith(b"\0") for s in value.flat)
+        ):
             return self._constant(name, value)
-        if is_index and value.ndim == 1 and all(0 <= size <= 6 for size in value[:4]) and value.size <= 4 and rng.random() < 0.5:
+        if (
+            is_index
+            and value.ndim == 1
+            and all(0 <= size <= 6 for size in value[:4])
+            and value.size <= 4
+            and rng.random() < 0.5
+        ):
             # As the shape of something, the elements are symbols to inference.
             holder = self._placeholder(f"{name}_holder", np.zeros(value.tolist(), bool), rng)
             return self._add(name, "Shape", [holder], T=tf.bool, out_type=tf.as_dtype(kind))
@@ -58,7 +68,9 @@ class Graph:
         rng, prefix = np.random.default_rng(call.seed), f"call{call.seed}/node"
         for number, node in enumerate(call.nodes):
             inputs = [
-                f"{prefix}{x.node}:{x.index}" if isinstance(x, Output) else self._input(f"{prefix}{number}_{at}", x, rng)
+                f"{prefix}{x.node}:{x.index}"
+                if isinstance(x, Output)
+                else self._input(f"{prefix}{number}_{at}", x, rng)
                 for at, x in enumerate(node.inputs)
             ]
             self._add(f"{prefix}{number}", node.op, inputs + [f"^{prefix}{number - 1}"] * (number > 0), **node.attrs)

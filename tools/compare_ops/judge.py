@@ -25,16 +25,19 @@ class Finding:
     detail: str
 
 
+def tolerance(call: Call, result: Array) -> float:
+    """Both relative and absolute. A float is only as precise as the narrowest type that went into it."""
+    values = [result, *(x for node in call.nodes for x in node.inputs if isinstance(x, np.ndarray))]
+    return call.slack * max(TOLERANCES.get(type_name(x), 0) for x in values) if type_name(result) in FLOATS else 0
+
+
 def difference(call: Call, expected: Array, found: Array) -> str | None:
-    kind = type_name(expected)
+    kind, bound = type_name(expected), tolerance(call, expected)
     expected = expected.astype({"string": "S", "bfloat16": "float32"}.get(kind, expected.dtype))
     if expected.shape != found.shape or (kind != "string" and expected.dtype != found.dtype):
         return f"expected {kind}{list(expected.shape)}, found {found.dtype}{list(found.shape)}"
-    if kind in FLOATS:
-        # A result is only as precise as the narrowest type that went into it.
-        inputs = [type_name(x) for node in call.nodes for x in node.inputs if isinstance(x, np.ndarray)]
-        tolerance = call.slack * max(TOLERANCES.get(name, 0) for name in [kind, *inputs])
-        agrees = np.isclose(found.astype(float), expected.astype(float), tolerance, tolerance, equal_nan=True)
+    if bound:
+        agrees = np.isclose(found.astype(float), expected.astype(float), bound, bound, equal_nan=True)
     else:
         agrees = expected == found
     if np.all(agrees):
@@ -73,7 +76,9 @@ class Judge:
     def _run(self, graph: Graph, optimize: bool) -> subprocess.CompletedProcess[str]:
         command = [self.build / "graphfuse", "run", self.model, "--feed", self.feed, "-o", self.result]
         flags = ["--outputs", ",".join(graph.outputs()), "--threads", "2", *["--no-optimize"] * (not optimize)]
-        return subprocess.run([*map(str, command), *flags], capture_output=True, text=True, errors="replace", check=False)
+        return subprocess.run(
+            [*map(str, command), *flags], capture_output=True, text=True, errors="replace", check=False
+        )
 
     def check_failing(self, call: Call, reason: str) -> Iterator[Finding]:
         run = self._run(self._write([call]), optimize=call.seed % 2 == 0)
@@ -82,7 +87,8 @@ class Judge:
 
     def check_working(self, cases: Sequence[tuple[Call, list[Array]]]) -> Iterator[Finding]:
         """Runs all the calls as one graph, and halves it until a failure belongs to one call."""
-        graph, found = self._write([call for call, _ in cases]), {}
+        graph = self._write([call for call, _ in cases])
+        found: dict[int, Finding] = {}
         for optimize in (False, True):
             run = self._run(graph, optimize)
             if run.returncode and len(cases) > 1:

@@ -19,7 +19,8 @@ Answer = list[Array] | str
 
 #: Calls that TensorFlow does not implement. It is no fault to give them an answer, nor to refuse them.
 UNIMPLEMENTED = re.compile(
-    "Could not find device|not in the list of allowed|not (yet |currently )?(support|implement)|only supports|[Uu]nimplemented"
+    "Could not find device|has constraint on attr|not in the list of allowed|"
+    "not (yet |currently )?(support|implement)|only supports|[Uu]nimplemented"
 )
 SECONDS_PER_CALL = 20
 

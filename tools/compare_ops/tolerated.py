@@ -8,6 +8,30 @@ from .judge import Finding
 
 #: The ops, the kind of finding and its detail, as regular expressions.
 TOLERATED: list[tuple[str, str, str]] = [
+    # A negative size is meaningless, and TensorFlow passes it through.
+    ("Broadcast(Gradient)?Args", "refuses", "is negative"),
+    # TensorFlow adds strings up by joining them.
+    ("ScatterNd", "refuses", "string is not supported"),
+    # Other algorithms than Philox are not implemented.
+    ("Stateless.*V2", "refuses", "is not Philox"),
+    # TensorFlow does not look at the bounds when it draws nothing.
+    ("StatelessRandomUniformInt(V2)?", "refuses", "a bound must have rank 0"),
+    # TensorFlow reads past a bias that is too short.
+    ("_Fused.*", "refuses", "a bias of the shape"),
+    # Sparse, ragged and listed inputs that are malformed, in ways that TensorFlow happens not to check.
+    (
+        "(Sparse|Ragged|StringNGrams|TensorList).*",
+        "refuses",
+        "must have rank|negative|row splits|dense shape|no weights",
+    ),
+    ("TensorList.*", "refuses", "element shapes .* do not agree"),
+    ("ResourceScatter.*", "refuses", "the output is empty|the updates must have the shape"),
+    # For no rows at all, TensorFlow gives the row ids a second axis, against its own inference.
+    ("RaggedFillEmptyRows", "differs", r"expected int64\[0, 1\]"),
+    ("RaggedFillEmptyRows", "misinfers", r"the shape \[0, 1\]"),
+    # These calls have one obvious meaning, which TensorFlow's kernels overlook.
+    ("Reverse", "accepts", "Invalid input first dimension"),
+    ("SplitV", "accepts", "If there is only one output"),
 ]
 
 

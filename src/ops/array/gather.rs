@@ -3,6 +3,7 @@
 use super::facts::axis_from;
 use super::{Source, around, build_rows, index_tensor, scalar_int, spliced};
 use crate::error::{Result, bail, ensure};
+use crate::ops::math::cast;
 use crate::ops::{Call, Dim, Dims, Fact, Site, Table, kernel, resolve_axis};
 use crate::tensor::{BufferPool, DType, Indices, Shape, Tensor};
 
@@ -32,8 +33,14 @@ pub fn register(table: &mut Table) {
 
 fn output_gathered(call: &mut Call, axis: i64, batch_dims: i64) -> Result<()> {
     let [params, indices] = call.first()?;
-    let output = gather(call, params, indices, axis, batch_dims)?;
+    let indices = at_least_int32(call, indices)?;
+    let output = gather(call, params, &indices, axis, batch_dims)?;
+    call.pool.recycle(indices);
     call.output(output)
+}
+
+fn at_least_int32(call: &mut Call, indices: &Tensor) -> Result<Tensor> {
+    cast(call, indices, if indices.dtype() == DType::I16 { DType::I32 } else { indices.dtype() })
 }
 
 /// The axis and the number of batch axes, neither counting from the end any more.
@@ -168,7 +175,9 @@ fn gather_nd(call: &mut Call, ignore_bad: bool) -> Result<()> {
     let (count, width) = (outer.iter().product(), rest.iter().product());
     ensure!(count == 0 || !params.is_empty(), "the table, of the shape {:?}, is empty", params.shape());
     let shape: Shape = spliced(params.shape(), 0..depth, outer);
-    let numbers = flatten_coordinates(call.pool, indices.indices()?, (count, addressed), ignore_bad)?;
+    let coordinates = at_least_int32(call, indices)?;
+    let numbers = flatten_coordinates(call.pool, coordinates.indices()?, (count, addressed), ignore_bad)?;
+    call.pool.recycle(coordinates);
     let output = if ignore_bad {
         let (source, numbers) = (Source::of(params)?, numbers.values::<i64>()?);
         super::build(call.pool, params.dtype(), &shape, |writer| {

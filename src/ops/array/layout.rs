@@ -15,7 +15,7 @@ pub fn register(table: &mut Table) {
             let places = places_in(to, from);
             kernel(move |call| {
                 let (axes, rank) = (call.input(0)?, places.len() as i64);
-                let mapped = axes.indices()?.iter().map(|axis| places[axis.rem_euclid(rank) as usize]);
+                let mapped = axes.indices()?.iter().map(|axis| places[if axis < -rank { rank - 1 } else { axis.rem_euclid(rank) } as usize]);
                 let output = index_tensor(call.pool, axes.dtype(), axes.shape(), mapped)?;
                 call.output(output)
             })

@@ -173,7 +173,7 @@ fn diagonals_in(call: &Call, input: usize) -> Result<(i64, i64)> {
 /// Appends the padding value in the given input, or zeros if the op has none.
 fn padding_in<'a>(call: &Call<'a>, input: usize) -> Result<impl Fn(&mut Writer, usize) -> Result<()> + use<'a>> {
     let value = call.inputs.tensors().nth(input).transpose()?;
-    ensure!(value.is_none_or(|value| value.len() == 1), "the padding value must be a scalar");
+    ensure!(value.is_none_or(|value| value.rank() == 0), "the padding value must be a scalar");
     let source = value.map(Source::of).transpose()?;
     Ok(move |writer: &mut Writer, count| match source {
         Some(source) => writer.repeat(source, 0, count),

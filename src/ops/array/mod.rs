@@ -17,6 +17,8 @@ mod sets;
 mod shape;
 mod slice;
 mod strided_slice;
+#[cfg(test)]
+pub mod tests;
 mod view;
 mod writer;
 

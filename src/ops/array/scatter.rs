@@ -73,6 +73,8 @@ fn scatter(
         return call.output(base);
     }
     ensure!(!base.is_empty(), "there are updates, but the output is empty");
+    ensure!(depth > 0, "the indices address no axis");
+    ensure!(!outer.is_empty(), "the indices must have rank 2 or more, but their shape is {:?}", indices.shape());
     let (count, width) = (outer.iter().product(), row.iter().product());
     let numbers = flatten_coordinates(call.pool, indices.indices()?, (count, addressed), ignore_bad)?;
     let places = numbers.values::<i64>()?.iter().map(|&place| usize::try_from(place).ok());

@@ -169,8 +169,8 @@ fn refuse_negative(exponents: &Tensor) -> Result<()> {
 }
 
 /// Strings can be joined and compared.
-pub fn apply_to_strings(call: &mut Call, signature: &str, operands: &[&Tensor]) -> Result<Tensor> {
-    let (&[left, right], Some((op @ ("Add" | "Equal" | "NotEqual"), _))) = (operands, signature.split_once('(')) else {
+pub fn apply_to_strings(call: &mut Call, op: &str, operands: &[&Tensor]) -> Result<Tensor> {
+    let (&[left, right], "Add" | "Equal" | "NotEqual") = (operands, op) else {
         bail!(Unsupported: "string is not supported here")
     };
     let shape = common_shape(operands)?;

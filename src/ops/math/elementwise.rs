@@ -1,5 +1,9 @@
 //! What the elementwise ops share: the form of their entries, their inference and their kernel.
 
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
 use super::broadcast::map_blocks;
 use super::loops::Loop;
 use super::{binary, cast, unary};
@@ -45,8 +49,14 @@ impl Function {
         binary::FUNCTIONS.iter().chain(unary::FUNCTIONS)
     }
 
+    fn name(&self) -> &'static str {
+        self.signature.split('(').next().unwrap_or_default()
+    }
+
     pub fn named(op: &str) -> Option<&'static Self> {
-        Self::all().find(|function| function.signature.strip_prefix(op).is_some_and(|rest| rest.starts_with('(')))
+        static BY_NAME: LazyLock<FxHashMap<&str, &Function>> =
+            LazyLock::new(|| Function::all().map(|function| (function.name(), function)).collect());
+        BY_NAME.get(op).copied()
     }
 
     /// The loop for exactly this type.
@@ -68,14 +78,20 @@ impl Function {
             return Ok(output);
         }
         let wide = match dtype {
-            DType::String => return binary::apply_to_strings(call, self.signature, operands),
+            DType::String => return binary::apply_to_strings(call, self.name(), operands),
             DType::F16 | DType::BF16 => DType::F32,
             DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
             DType::U32 => DType::U64,
             _ => dtype,
         };
         ensure!(self.direct_loop(wide).is_some(), Unsupported: "{dtype} is not supported here");
-        let widened = [cast(call, operands[0], wide)?, cast(call, operands[operands.len() - 1], wide)?];
+        let widened = if dtype.is_float() && matches!(self.name(), "FloorDiv" | "TruncateDiv") {
+            // The quotient is rounded to the narrow type before it is made whole.
+            let quotient = compute(call, "Div", operands)?;
+            [cast::cast_owned(call, quotient, wide)?, Tensor::scalar(1.0f32)]
+        } else {
+            [cast(call, operands[0], wide)?, cast(call, operands[operands.len() - 1], wide)?]
+        };
         let output = self.apply(call, &widened.each_ref()[..operands.len()], attribute)?;
         widened.into_iter().for_each(|operand| call.pool.recycle(operand));
         cast::cast_owned(call, output, result)

@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 use super::broadcast::{BLOCK, map_blocks};
 use super::cast::cast_loop;
 use super::elementwise::{Function, infer_broadcast};
-use super::loops::Loop;
+use super::loops::{Loop, in_place};
 use super::select::select_loop;
 use crate::error::{Error, Result, bail, ensure};
+use crate::kernels::activation::Activation;
 use crate::kernels::memory::with_scratch;
 use crate::ops::{Attrs, Builder, Kernel, Port, Setup, Site, Table, Target, attrs, find, kernel};
 use crate::tensor::{DType, Tensor};
@@ -29,15 +30,36 @@ pub fn register(table: &mut Table) {
         .fused(Target::Graphfuse, expand);
 }
 
-/// One stock op of the program. Values are numbered with the inputs first, and then each step's result.
+/// One op of the program. Values are numbered with the inputs first, and then each step's result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub op: &'static str,
     pub operands: SmallVec<[usize; 3]>,
-    /// What a Cast gives.
-    pub to: Option<DType>,
+    pub variant: Variant,
     /// The op's float attribute, if it has one.
     pub parameter: Option<f32>,
+}
+
+/// The word after the operands, for the ops that need one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variant {
+    Plain,
+    CastTo(DType),
+    Activation(&'static str),
+}
+
+/// What GraphfuseActivation computes beyond the stock ops.
+const ACTIVATIONS: [(&str, Loop); 4] = [
+    ("Swish", |operands, output, _| in_place(operands, output, |values| Activation::Swish.apply(values))),
+    ("HardSwish", |operands, output, _| in_place(operands, output, |values| Activation::HardSwish.apply(values))),
+    ("GeluExact", |operands, output, _| in_place(operands, output, |values| Activation::Gelu.apply(values))),
+    ("GeluApproximate", |operands, output, _| in_place(operands, output, |values| Activation::GeluTanh.apply(values))),
+];
+
+impl Variant {
+    pub fn activation(name: &str) -> Option<Self> {
+        ACTIVATIONS.iter().find(|known| known.0 == name).map(|known| Self::Activation(known.0))
+    }
 }
 
 /// A step's loop for the types at hand.
@@ -53,13 +75,17 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.op)?;
         self.operands.iter().try_for_each(|operand| write!(f, " {operand}"))?;
-        self.to.map_or(Ok(()), |dtype| write!(f, " {dtype}"))
+        match self.variant {
+            Variant::Plain => Ok(()),
+            Variant::CastTo(dtype) => write!(f, " {dtype}"),
+            Variant::Activation(name) => write!(f, " {name}"),
+        }
     }
 }
 
 /// The name of an op's float attribute.
 pub fn parameter_name(op: &str) -> Option<&'static str> {
-    find(op)?.attrs.iter().find(|attr| attr.kind == "float").map(|attr| attr.name)
+    find(op)?.attrs.iter().find(|attr| attr.kind == "float" && !attr.is_list).map(|attr| attr.name)
 }
 
 impl Step {
@@ -67,9 +93,13 @@ impl Step {
         let mut words = text.split(' ');
         let def = find(words.next()?)?;
         let operands = def.inputs.iter().map(|_| words.next()?.parse().ok()).collect::<Option<_>>()?;
-        let to = if def.name == "Cast" { Some(DType::from_name(words.next()?)?) } else { None };
+        let variant = match def.name {
+            "Cast" => Variant::CastTo(DType::from_name(words.next()?)?),
+            "GraphfuseActivation" => Variant::activation(words.next()?)?,
+            _ => Variant::Plain,
+        };
         let parameter = if parameter_name(def.name).is_some() { Some(parameters.next()?) } else { None };
-        words.next().is_none().then_some(Self { op: def.name, operands, to, parameter })
+        words.next().is_none().then_some(Self { op: def.name, operands, variant, parameter })
     }
 
     /// The loop for operands among values of these types. An op that could fail on some element has none.
@@ -77,11 +107,15 @@ impl Step {
         let operands: SmallVec<[DType; 3]> =
             self.operands.iter().map(|&value| types.get(value).copied()).collect::<Option<_>>()?;
         let cheap = |run, result| Resolved { run, result, cost: 1 };
-        match (self.op, &operands[..]) {
-            ("Cast", &[from]) => Some(cheap(cast_loop(from, self.to?)?, self.to?)),
-            ("SelectV2", &[DType::Bool, yes, no]) if yes == no => Some(cheap(select_loop(yes)?, yes)),
-            (op, &[dtype, ..]) if operands.iter().all(|&other| other == dtype) => {
-                let function = Function::named(op).filter(|function| function.check.is_none() || dtype.is_float())?;
+        match (self.variant, &operands[..]) {
+            (Variant::CastTo(to), &[from]) => Some(cheap(cast_loop(from, to)?, to)),
+            (Variant::Activation(name), &[result @ DType::F32]) => {
+                ACTIVATIONS.iter().find(|known| known.0 == name).map(|&(_, run)| Resolved { run, result, cost: 4 })
+            }
+            (_, &[DType::Bool, yes, no]) if self.op == "SelectV2" && yes == no => Some(cheap(select_loop(yes)?, yes)),
+            (_, &[dtype, ..]) if operands.iter().all(|&other| other == dtype) => {
+                let function =
+                    Function::named(self.op).filter(|function| function.check.is_none() || dtype.is_float())?;
                 Some(Resolved {
                     run: function.direct_loop(dtype)?,
                     result: function.result.unwrap_or(dtype),
@@ -197,7 +231,11 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
 fn expand(site: &Site, inputs: &[Port], builder: &mut dyn Builder) -> Result<Vec<Port>> {
     let mut values = inputs.to_vec();
     for (step, _) in Program::read(site)?.steps {
-        let mut attrs = step.to.map_or_else(Attrs::new, |dtype| attrs! { DstT: dtype });
+        let mut attrs = match step.variant {
+            Variant::Plain => Attrs::new(),
+            Variant::CastTo(dtype) => attrs! { DstT: dtype },
+            Variant::Activation(name) => attrs! { activation: name },
+        };
         if let Some((name, parameter)) = parameter_name(step.op).zip(step.parameter) {
             attrs.set(name, parameter);
         }

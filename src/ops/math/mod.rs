@@ -14,6 +14,8 @@ mod reduce;
 mod segment;
 mod select;
 mod special;
+#[cfg(test)]
+mod tests;
 mod unary;
 
 pub use broadcast::broadcast_shapes;

@@ -14,7 +14,7 @@ pub fn register(table: &mut Table) {
             [$(concat!($name, "(data: T, segment_ids: Tindices) -> (output: T) {T: type, Tindices: type}")),+]
         };
     }
-    macro_rules! counted {
+    macro_rules! unsorted {
         ($($name:literal),+) => {[$(concat!(
             $name,
             "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) ",
@@ -24,10 +24,9 @@ pub fn register(table: &mut Table) {
     for signature in sorted!("SegmentSum", "SegmentMean", "SegmentProd", "SegmentMax", "SegmentMin") {
         table.add(signature).infer(infer_segments).prepare(prepare_sorted);
     }
-    for signature in counted!("SegmentSumV2", "SegmentProdV2", "SegmentMaxV2", "SegmentMinV2") {
-        table.add(signature).infer(infer_segments).prepare(prepare_sorted);
-    }
-    for signature in counted!("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin") {
+
+    for signature in unsorted!("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin")
+    {
         table.add(signature).infer(infer_segments).prepare(|setup| {
             let fold = fold_in(setup.def.name);
             kernel(move |call| fold_unsorted(call, fold))
@@ -61,22 +60,20 @@ fn infer_segments(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     Some(())
 }
 
-/// An unused segment is zero for the extremes too, unless the op takes the number of segments.
+/// An unused segment is zero, for the extremes too.
 fn prepare_sorted(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let (fold, is_mean) = (fold_in(setup.def.name), setup.def.name == "SegmentMean");
     kernel(move |call| {
-        let ([data, ids], given) = (call.first()?, call.inputs.tensors().nth(2).transpose()?);
+        let [data, ids] = call.first()?;
         let ([len], row, ids) = (ids.dims("the segment ids")?, row_shape(data, ids)?, ids.indices()?);
         ensure!(ids.iter().is_sorted(), "the segment ids are not in order");
         ensure!(len == 0 || ids.get(0) >= 0, "the segment id {} is negative", ids.get(0));
-        let used = ids.iter().next_back().map_or(0, |last| last as usize + 1);
-        let count = given.map_or(Ok(used), |count| scalar_size(count, "the number of segments"))?;
-        ensure!(used <= count, "the segment id {} is not in [0, {count})", used - 1);
+        let count = ids.iter().next_back().map_or(0, |last| last as usize + 1);
 
         let wide = cast(call, data, if fold == Fold::Sum { precise(data.dtype()) } else { data.dtype() })?;
         let mut output = call.pool.zeros(wide.dtype(), &spliced::<_, Shape>(row, 0..0, &[count]))?;
         let (folder, totals, rows) = (Folder::new(fold, wide.dtype())?, output.bytes_mut()?, wide.bytes());
-        if given.is_some() || fold == Fold::Product {
+        if fold == Fold::Product {
             folder.reset(totals, true);
         }
         let (width, mut start) = (rows.len() / len.max(1), 0);

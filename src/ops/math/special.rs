@@ -13,7 +13,10 @@ pub fn acosh(x: f64) -> f64 {
 }
 
 pub fn digamma(mut x: f64) -> f64 {
-    if x <= 0.0 {
+    if x == 0.0 {
+        return f64::NEG_INFINITY;
+    }
+    if x < 0.0 {
         return if x == x.floor() { f64::NAN } else { digamma(1.0 - x) - PI / (PI * (x - x.round())).tan() };
     }
     let mut skipped = 0.0;
@@ -60,6 +63,11 @@ fn series(first: f64, ratio: impl Fn(f64) -> f64) -> f64 {
         sum += term;
     }
     sum
+}
+
+/// The Bessel function of the first kind. At infinity it is NaN, as in TensorFlow.
+pub fn bessel_j<const ORDER: i32>(x: f64) -> f64 {
+    if x.is_infinite() { f64::NAN } else { libm::jn(ORDER, x) }
 }
 
 /// The modified Bessel function of the first kind. `SCALED` multiplies it by `exp(-|x|)`.

@@ -51,7 +51,7 @@ macro_rules! vector {
 }
 
 pub static FUNCTIONS: &[Function] = &[
-    function!("Neg", loops!(map: [f32, f64] => |x| -x, [i32, i64] => T::wrapping_neg)),
+    function!("Neg", loops!(map: [f32, f64] => |x| -x, [i32, i64, u64] => T::wrapping_neg)),
     function!("Abs", loops!(map: [f32, f64] => T::abs, [i32, i64] => T::wrapping_abs)),
     function!("Sign", loops!(map: [f32, f64] => |x| if x == 0.0 { 0.0 } else { x.signum() }, [i32, i64] => T::signum)),
     function!("Square", loops!(map: [f32, f64, i32, i64, u64] => |x| x.times(x))),
@@ -100,8 +100,8 @@ pub static FUNCTIONS: &[Function] = &[
     called!("BesselI1", special::bessel_i::<1, false>),
     called!("BesselI0e", special::bessel_i::<0, true>),
     called!("BesselI1e", special::bessel_i::<1, true>),
-    called!("BesselJ0", libm::j0),
-    called!("BesselJ1", libm::j1),
+    called!("BesselJ0", special::bessel_j::<0>),
+    called!("BesselJ1", special::bessel_j::<1>),
     activation!("Relu", loops!(map: [f32, f64, i32, i64, u64] => |x| if x < T::ZERO { T::ZERO } else { x })),
     activation!("Relu6", loops!(map: [f32, f64, i32, i64, u64] => |x| x.clamp(T::ZERO, T::from_count(6)))),
     activation!("Softsign", loops!(map: [f32, f64] => |x| x / (x.abs() + 1.0))),

@@ -5,9 +5,10 @@ import numpy as np
 from ..draw import FLOATS, TYPES, Draw, array, calls, i32, type_name
 
 
-@calls("""Neg Abs Sign Square Sqrt Rsqrt Reciprocal Inv Floor Ceil Rint Round Invert PopulationCount IsNan IsInf IsFinite
-    Exp Log Tanh Erf Sigmoid Expm1 Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erfc Lgamma Digamma
-    BesselI0 BesselI1 BesselI0e BesselI1e BesselJ0 BesselJ1 Relu Relu6 Softsign LeakyRelu Elu Selu Softplus""")
+@calls("""Neg Abs Sign Square Sqrt Rsqrt Reciprocal Inv Floor Ceil Rint Round Invert PopulationCount IsNan IsInf
+    IsFinite Exp Log Tanh Erf Sigmoid Expm1 Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erfc Lgamma
+    Digamma BesselI0 BesselI1 BesselI0e BesselI1e BesselJ0 BesselJ1 Relu Relu6 Softsign LeakyRelu Elu Selu
+    Softplus""")
 def unary(d: Draw) -> None:
     d.call.slack = 50 if d.op == "Digamma" else 1
     d.test(d.tensor(0, 2, edges=True), alpha=d.pick(0.25, -1.0, 2.0))
@@ -67,7 +68,11 @@ def cast(d: Draw) -> None:
 @calls("Select SelectV2")
 def select(d: Draw) -> None:
     shape, dtype = d.shape(), d.dtype()
-    shapes = [d.broadcastable(shape) for _ in range(3)] if d.op == "SelectV2" else [d.pick([], shape[:1], shape), shape, shape]
+    shapes = (
+        [d.broadcastable(shape) for _ in range(3)]
+        if d.op == "SelectV2"
+        else [d.pick([], shape[:1], shape), shape, shape]
+    )
     d.test(d.values("bool", shapes[0]), d.values(dtype, shapes[1]), d.values(dtype, shapes[2]))
 
 
@@ -86,7 +91,13 @@ def reduction(d: Draw) -> None:
         shape = [min(size, 2) for size in shape]
     d.call.slack = 20 if dtype == "float32" else 2
     axes = d.axis(len(shape)) if is_scan or (shape and d.chance(0.3)) else d.axes(len(shape))
-    d.test(d.values(dtype, shape, edges=True), d.index(axes), keep_dims=d.chance(), exclusive=d.chance(), reverse=d.chance())
+    d.test(
+        d.values(dtype, shape, edges=True),
+        d.index(axes),
+        keep_dims=d.chance(),
+        exclusive=d.chance(),
+        reverse=d.chance(),
+    )
 
 
 @calls("ArgMax ArgMin")
@@ -95,7 +106,7 @@ def arg_extreme(d: Draw) -> None:
     d.test(x, d.index(d.axis(x.ndim)), output_type=d.index_type())
 
 
-@calls("""SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin SegmentSumV2 SegmentProdV2 SegmentMaxV2 SegmentMinV2
+@calls("""SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin
     UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin""")
 def segments(d: Draw) -> None:
     x, count = d.values(d.dtype(), [d.between(0, 6), *d.shape(0, 2)], edges=True), d.size()
@@ -110,7 +121,9 @@ def segments(d: Draw) -> None:
 def bincount(d: Draw) -> None:
     d.call.slack = 10
     ids = d.ints(0, 6, d.shape(1, 2), "int32" if d.op == "Bincount" else d.index_type())
-    d.test(ids, array(d.size(), type_name(ids)), d.values(d.dtype(), d.pick((0,), ids.shape)), binary_output=d.chance(0.3))
+    d.test(
+        ids, array(d.size(), type_name(ids)), d.values(d.dtype(), d.pick((0,), ids.shape)), binary_output=d.chance(0.3)
+    )
 
 
 def seeds(d: Draw) -> dict[str, int]:

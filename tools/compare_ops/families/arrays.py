@@ -197,7 +197,10 @@ def batch_moves(d: Draw) -> None:
     block = [d.between(1, 3) for _ in range(d.between(0, 3))] if is_general else [size, size]
     margins, rest = d.ints(0, 2, [len(block), 2], d.index_type()), d.shape(0, 2) if is_general else [d.size()]
     if d.op.startswith("Space"):
-        shape = [d.size(), *(each * d.between(2, 3) - int(margin.sum()) for each, margin in zip(block, margins, strict=True))]
+        shape = [
+            d.size(),
+            *(each * d.between(2, 3) - int(margin.sum()) for each, margin in zip(block, margins, strict=True)),
+        ]
     else:
         shape = [d.size() * int(np.prod(block)), *(d.between(1, 3) for _ in block)]
     d.test(d.values(d.dtype(), shape + rest), *[d.index(block)] * is_general, margins, block_size=size)
@@ -221,7 +224,10 @@ def diagonals(d: Draw) -> None:
     x, align = d.tensor(2, 3), d.pick("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
     *batch, rows, columns = x.shape
     low, high = sorted(d.between(max(1 - rows, -3), min(columns - 1, 3)) if "V" in d.op else 0 for _ in range(2))
-    offsets, longest = i32(low if low == high and d.chance() else [low, high]), min(rows + min(high, 0), columns - max(low, 0))
+    offsets, longest = (
+        i32(low if low == high and d.chance() else [low, high]),
+        min(rows + min(high, 0), columns - max(low, 0)),
+    )
     stored = d.like(x, [*batch, *[high - low + 1] * (low != high), max(longest, 0)])
     if "Part" in d.op:
         d.test(x, offsets, d.like(x), align=align)

@@ -44,13 +44,15 @@ def gather(d: Draw) -> None:
     x = d.tensor(1, attr="Tparams")
     axis = d.between(0, x.ndim - 1) if d.op == "GatherV2" else 0
     batch = d.pick(0, d.between(0, axis))
-    indices = d.ints(0, x.shape[axis], [*x.shape[:batch], *(d.size() for _ in range(d.between(0, 2)))], d.dtype("Tindices"))
+    indices = d.ints(
+        0, x.shape[axis], [*x.shape[:batch], *(d.size() for _ in range(d.between(0, 2)))], d.dtype("Tindices")
+    )
     batch_dims = batch - indices.ndim if batch < indices.ndim and d.chance(0.2) else batch
     d.test(x, indices, d.index(axis - d.pick(0, x.ndim)), batch_dims=batch_dims)
 
 
 def coordinates(d: Draw, shape: tuple[int, ...], dtype: str) -> Array:
-    depth, outer = d.between(d.chance(0.9), len(shape)), [d.size() for _ in range(d.between(0, 2))]
+    depth, outer = d.between(d.chance(0.9), len(shape)), [d.size() for _ in range(d.between(d.chance(0.8), 2))]
     return array(d.rng.random([*outer, depth]) * shape[:depth], dtype)
 
 

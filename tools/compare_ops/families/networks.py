@@ -15,26 +15,45 @@ def window(d: Draw, rank: int, explicit: bool, dilate: bool) -> tuple[list[int],
     """The spatial sizes of the input, the window and the output, and the attributes."""
     sizes, kernel = ([d.between(1, most) for _ in range(rank)] for most in (9 if rank < 3 else 5, 3))
     strides = [d.between(1, 3) for _ in range(rank)] if d.chance() else [d.between(1, 2)] * rank
+    if rank == 3:
+        # Where a stride passes the window, TensorFlow's own 3D kernels shift it, which oneDNN's do not.
+        strides = [min(stride, size) for stride, size in zip(strides, kernel, strict=True)]
     dilations = [d.pick(1, 2) if dilate and max(strides) == 1 else 1 for _ in range(rank)]
     padding = d.pick("SAME", "VALID", *["EXPLICIT"] * explicit)
     margins = [d.between(0, size - 1) if padding == "EXPLICIT" else 0 for size in kernel for _ in range(2)]
     output = [
-        max(0, (size + sum(margins[2 * axis : 2 * axis + 2]) - (0 if padding == "SAME" else (k - 1) * dilation) - 1) // stride + 1)
+        max(
+            0,
+            (size + sum(margins[2 * axis : 2 * axis + 2]) - (0 if padding == "SAME" else (k - 1) * dilation) - 1)
+            // stride
+            + 1,
+        )
         for axis, (size, k, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True))
     ]
     attrs: dict[str, Any] = {"strides": [1, *strides, 1], "dilations": [1, *dilations, 1], "padding": padding}
-    return sizes, kernel, output, attrs | ({"explicit_paddings": [0, 0, *margins, 0, 0]} if padding == "EXPLICIT" else {})
+    return (
+        sizes,
+        kernel,
+        output,
+        attrs | ({"explicit_paddings": [0, 0, *margins, 0, 0]} if padding == "EXPLICIT" else {}),
+    )
 
 
 @calls("""Conv2D Conv3D Conv DepthwiseConv2dNative Conv2DBackpropInput Conv2DBackpropFilter Conv3DBackpropInputV2
     Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter _FusedConv2D""")
 def convolution(d: Draw) -> None:
-    rank, is_depthwise, dtype = 3 if "3D" in d.op else 2, "Depthwise" in d.op, floats(d)
-    sizes, kernel, output, attrs = window(d, rank, explicit=rank == 2, dilate="Backprop" not in d.op and not is_depthwise)
+    rank, is_depthwise = 3 if "3D" in d.op else 2, "Depthwise" in d.op
+    dtype = "float32" if "Fused" in d.op else floats(d)
+    sizes, kernel, output, attrs = window(
+        d, rank, explicit=rank == 2, dilate="Backprop" not in d.op and not is_depthwise
+    )
     groups = d.pick(1, 1, 2) if d.op in ("Conv2D", "Conv") else 1
     batch, depth, count = d.pick(0, 1, 1, 2, 2, 3), d.pick(1, 3, 8, 17), groups * d.pick(1, 2, 9)
     x, weights = d.values(dtype, [batch, *sizes, depth * groups]), d.uniform(-0.5, 0.5, [*kernel, depth, count], dtype)
     gradient = d.uniform(-0.5, 0.5, [batch, *output, count * depth if is_depthwise else count], dtype)
+    if "BackpropFilter" in d.op and not gradient.size:
+        # TensorFlow leaves the result unwritten.
+        d.call.defined_outputs = 0
     if "BackpropInput" in d.op:
         d.test(i32(x.shape), weights, gradient, **attrs)
     elif "BackpropFilter" in d.op:
@@ -56,7 +75,10 @@ def pooling(d: Draw) -> None:
 
 @calls("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 _FusedMatMul")
 def product(d: Draw) -> None:
-    dtype, batch = "float32" if d.op.endswith("V3") else floats(d), [d.size() for _ in range(d.between(0, 2) * ("Batch" in d.op))]
+    dtype, batch = (
+        "float32" if d.op.endswith("V3") else floats(d),
+        [d.size() for _ in range(d.between(0, 2) * ("Batch" in d.op))],
+    )
     (m, k, n), a, b = (d.size() for _ in range(3)), d.chance(), d.chance()
     x, y = (
         d.values(dtype, (d.broadcastable(batch) if "V" in d.op else batch) + (sizes[::-1] if flip else sizes))
@@ -83,7 +105,9 @@ def softmax(d: Draw) -> None:
 @calls("LRN")
 def local_response(d: Draw) -> None:
     x = d.values(floats(d), [d.size() for _ in range(4)])
-    d.test(x, depth_radius=d.between(0, 3), bias=d.pick(1.0, 2.0), alpha=d.pick(1.0, 0.125), beta=d.pick(0.5, 0.75, 1.0))
+    d.test(
+        x, depth_radius=d.between(0, 3), bias=d.pick(1.0, 2.0), alpha=d.pick(1.0, 0.125), beta=d.pick(0.5, 0.75, 1.0)
+    )
 
 
 @calls("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
@@ -91,7 +115,14 @@ def batch_norm(d: Draw) -> None:
     x, layout = d.values(floats(d), [d.size() for _ in range(4)]), d.pick("NHWC", "NCHW")
     d.call.defined_outputs = 3
     vectors = [d.uniform(0.5, 2, [x.shape[layout.index("C")]]) for _ in range(4)]
-    d.test(x, *vectors, epsilon=0.125, data_format=layout, is_training=d.chance(0.3), exponential_avg_factor=d.pick(1.0, 0.5))
+    d.test(
+        x,
+        *vectors,
+        epsilon=0.125,
+        data_format=layout,
+        is_training=d.chance(0.3),
+        exponential_avg_factor=d.pick(1.0, 0.5),
+    )
 
 
 def images(d: Draw) -> Array:
@@ -115,14 +146,32 @@ def crop_and_resize(d: Draw) -> None:
 def suppression(d: Draw) -> None:
     count, overlap = d.size(), d.pick(0.0, 0.25, 0.5)
     limits = [i32(d.size()), f32(overlap), f32(d.pick(-1, 0.3)), f32(d.pick(0, 0.5))]
-    d.test(d.uniform(0, 1, [count, 4]), d.uniform(0, 1, [count]), *limits, iou_threshold=overlap, pad_to_max_output_size=d.chance())
+    d.test(
+        d.uniform(0, 1, [count, 4]),
+        d.uniform(0, 1, [count]),
+        *limits,
+        iou_threshold=overlap,
+        pad_to_max_output_size=d.chance(),
+    )
 
 
 @calls("CombinedNonMaxSuppression")
 def combined_suppression(d: Draw) -> None:
     batch, count, classes = d.between(1, 2), d.size(), d.between(1, 3)
-    boxes, scores = d.uniform(-0.1, 1.1, [batch, count, d.pick(1, classes), 4]), d.uniform(0, 1, [batch, count, classes])
-    d.test(boxes, scores, i32(d.size()), i32(d.size()), f32(0.25), f32(0.3), pad_per_class=d.chance(), clip_boxes=d.chance())
+    boxes, scores = (
+        d.uniform(-0.1, 1.1, [batch, count, d.pick(1, classes), 4]),
+        d.uniform(0, 1, [batch, count, classes]),
+    )
+    d.test(
+        boxes,
+        scores,
+        i32(d.size()),
+        i32(d.size()),
+        f32(0.25),
+        f32(0.3),
+        pad_per_class=d.chance(),
+        clip_boxes=d.chance(),
+    )
 
 
 @calls("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")

@@ -33,53 +33,91 @@ def features(d: Draw, dense: list[bytes], others: list[bytes]) -> tf.train.Featu
 
 
 def records(d: Draw, messages: list[Any], single: bool) -> Array:
-    serialized = [message.SerializeToString(deterministic=True)[: -1 if d.chance(0.02) else None] for message in messages]
+    serialized = [
+        message.SerializeToString(deterministic=True)[: -1 if d.chance(0.02) else None] for message in messages
+    ]
     return text(serialized[0] if single else serialized[1:])
 
 
 @calls("ParseExample ParseExampleV2 ParseSingleExample")
 def example(d: Draw) -> None:
     dense, sparse, ragged = keys(d, b"d"), keys(d, b"s") or [b"is"], keys(d, b"r")
-    shapes = [d.pick([2], [1, 2], [None], [None, 2]) for _ in dense]
-    defaults = [d.values(t, [] if s[0] is None else d.pick([0], s, s)) for t, s in zip(types(dense), shapes, strict=True)]
+    choices: list[list[Any]] = [[2], [1, 2], [None], [None, 2]]
+    shapes = [d.pick(*choices) for _ in dense]
+    defaults = [
+        d.values(t, [] if s[0] is None else d.pick([0], s, s)) for t, s in zip(types(dense), shapes, strict=True)
+    ]
     messages = [tf.train.Example(features=features(d, dense, sparse + ragged)) for _ in range(d.between(1, 4))]
-    attrs = {"num_sparse": len(sparse), "sparse_types": types(sparse), "dense_shapes": list(map(tf.TensorShape, shapes))}
+    attrs = {
+        "num_sparse": len(sparse),
+        "sparse_types": types(sparse),
+        "dense_shapes": list(map(tf.TensorShape, shapes)),
+    }
     if d.op == "ParseExample":
-        d.test(records(d, messages, False), text([]), list(map(text, sparse)), list(map(text, dense)), defaults, **attrs)
+        d.test(
+            records(d, messages, False), text([]), list(map(text, sparse)), list(map(text, dense)), defaults, **attrs
+        )
     elif d.op == "ParseExampleV2":
         attrs |= {"ragged_value_types": types(ragged), "ragged_split_types": [d.index_type() for _ in ragged]}
-        d.test(records(d, messages, d.chance(0.2)), text([]), text(sparse), text(dense), text(ragged), defaults, **attrs)
+        d.test(
+            records(d, messages, d.chance(0.2)), text([]), text(sparse), text(dense), text(ragged), defaults, **attrs
+        )
     else:
         d.test(records(d, messages, True), defaults, sparse_keys=sparse, dense_keys=dense, **attrs)
 
 
 @calls("ParseSequenceExample ParseSequenceExampleV2 ParseSingleSequenceExample")
 def sequence_example(d: Draw) -> None:
-    groups = {f"{part}_{kind}": keys(d, (part[0] + kind[0]).encode()) for part in ("context", "feature_list") for kind in ("sparse", "dense")}
+    groups = {
+        f"{part}_{kind}": keys(d, (part[0] + kind[0]).encode())
+        for part in ("context", "feature_list")
+        for kind in ("sparse", "dense")
+    }
     groups["feature_list_dense"] = groups["feature_list_dense"] or [b"ifd"]
     messages = []
     for _ in range(d.between(1, 3)):
         lists = {
-            key: tf.train.FeatureList(feature=[feature(d, key, 2 if b"d" in key else d.between(0, 3)) for _ in range(d.between(0, 3))])
+            key: tf.train.FeatureList(
+                feature=[feature(d, key, 2 if b"d" in key else d.between(0, 3)) for _ in range(d.between(0, 3))]
+            )
             for key in groups["feature_list_sparse"] + groups["feature_list_dense"]
             if d.chance(0.9)
         }
         context = features(d, groups["context_dense"], groups["context_sparse"])
-        messages.append(tf.train.SequenceExample(context=context, feature_lists=tf.train.FeatureLists(feature_list=lists)))
+        messages.append(
+            tf.train.SequenceExample(context=context, feature_lists=tf.train.FeatureLists(feature_list=lists))
+        )
     attrs: dict[str, Any] = {}
     for group, names in groups.items():
         shapes = [tf.TensorShape([2])] * len(names)
-        attrs |= {f"N{group}": len(names), f"{group}_keys": names, f"{group}_types": types(names), f"{group}_shapes": shapes}
+        attrs |= {
+            f"N{group}": len(names),
+            f"{group}_keys": names,
+            f"{group}_types": types(names),
+            f"{group}_shapes": shapes,
+        }
     defaults = [d.values(dtype, d.pick([0], [2], [2])) for dtype in types(groups["context_dense"])]
     optional = [key for key in groups["feature_list_dense"] if d.chance()]
     if d.op == "ParseSequenceExample":
-        d.test(records(d, messages, False), text([]), defaults, feature_list_dense_missing_assumed_empty=optional, **attrs)
+        d.test(
+            records(d, messages, False), text([]), defaults, feature_list_dense_missing_assumed_empty=optional, **attrs
+        )
     elif d.op == "ParseSingleSequenceExample":
         scalars = [list(map(text, names)) for names in groups.values()]
         d.test(records(d, messages, True), text(optional), *scalars, defaults, text(b""), **attrs)
     else:
         vectors, flags = list(map(text, groups.values())), d.values("bool", [len(groups["feature_list_dense"])])
-        d.test(records(d, messages, d.chance(0.2)), text([]), *vectors[:2], text([]), *vectors[2:], text([]), flags, defaults, **attrs)
+        d.test(
+            records(d, messages, d.chance(0.2)),
+            text([]),
+            *vectors[:2],
+            text([]),
+            *vectors[2:],
+            text([]),
+            flags,
+            defaults,
+            **attrs,
+        )
 
 
 @calls("DecodeCSV")

@@ -18,7 +18,12 @@ def splits(d: Draw, rows: int, dtype: str) -> Array:
 @calls(" ".join(f"SparseSegment{kind}{more}" for kind in ("Sum", "Mean", "SqrtN") for more in ("", "WithNumSegments")))
 def sparse_segments(d: Draw) -> None:
     x, count, segments = d.tensor(1, 3), d.size(), d.size()
-    d.test(x, d.ints(0, len(x), [count], d.index_type()), np.sort(d.ints(0, segments, [count], d.index_type())), d.index(segments))
+    d.test(
+        x,
+        d.ints(0, len(x), [count], d.index_type()),
+        np.sort(d.ints(0, segments, [count], d.index_type())),
+        d.index(segments),
+    )
 
 
 @calls("SparseFillEmptyRows SparseReorder")
@@ -36,7 +41,13 @@ def sparse_reshape(d: Draw) -> None:
 @calls("SparseToDense")
 def sparse_to_dense(d: Draw) -> None:
     (indices, values, shape), dtype = sparse(d, d.dtype(), ordered=d.chance(0.7)), d.index_type()
-    d.test(array(indices, dtype), array(shape, dtype), d.pick(values, d.like(values)), d.like(values), validate_indices=d.chance())
+    d.test(
+        array(indices, dtype),
+        array(shape, dtype),
+        d.pick(values, d.like(values)),
+        d.like(values),
+        validate_indices=d.chance(),
+    )
 
 
 @calls("SparseSlice")
@@ -69,7 +80,9 @@ def sparse_reduce(d: Draw) -> None:
 @calls("SparseTensorDenseAdd SparseDenseCwiseMul SparseDenseCwiseAdd SparseDenseCwiseDiv")
 def sparse_with_dense(d: Draw) -> None:
     indices, values, shape = sparse(d, d.dtype())
-    d.test(indices, values, shape, d.like(values, d.broadcastable(shape.tolist()) if "Cwise" in d.op else shape.tolist()))
+    d.test(
+        indices, values, shape, d.like(values, d.broadcastable(shape.tolist()) if "Cwise" in d.op else shape.tolist())
+    )
 
 
 @calls("SparseTensorDenseMatMul")
@@ -86,7 +99,12 @@ def bincount(d: Draw) -> None:
     rows = splits(d, d.size(), "int64")
     ids = d.ints(0, 6, [len(indices) if d.op == "SparseBincount" else rows[-1]], d.index_type())
     arguments = [indices, ids, shape] if d.op == "SparseBincount" else [rows, ids]
-    d.test(*arguments, array(d.size(), type_name(ids)), d.values(d.dtype(), d.pick((0,), ids.shape)), binary_output=d.chance(0.3))
+    d.test(
+        *arguments,
+        array(d.size(), type_name(ids)),
+        d.values(d.dtype(), d.pick((0,), ids.shape)),
+        binary_output=d.chance(0.3),
+    )
 
 
 @calls("SparseCross SparseCrossV2 SparseCrossHashed RaggedCross")
@@ -101,7 +119,16 @@ def cross(d: Draw) -> None:
         starts = splits(d, rows, d.index_type())
         order = "".join(d.rng.permutation(["R", *"S" * len(parts), *"D" * len(dense)]))
         ragged = [d.values(d.pick("string", "int64"), [starts[-1]])]
-        d.test(ragged, [starts], *columns, dense, input_order=order, out_values_type=result, out_row_splits_type=d.index_type(), **attrs)
+        d.test(
+            ragged,
+            [starts],
+            *columns,
+            dense,
+            input_order=order,
+            out_values_type=result,
+            out_row_splits_type=d.index_type(),
+            **attrs,
+        )
     else:
         rest = [text(b"_X_")] if d.op.endswith("V2") else [i64(buckets), np.array(d.chance()), i64([3, 5])]
         d.test(*columns, dense, *rest, out_type=result, internal_type=result, **attrs)
@@ -140,7 +167,9 @@ def row_ids(starts: Array) -> Array:
 @calls("RaggedTensorToTensor")
 def ragged_to_dense(d: Draw) -> None:
     levels, values = ragged(d)
-    shape = d.index(-1 if d.chance(0.3) else [d.pick(-1, d.size()) for _ in range(len(levels) + 1)] + list(values.shape[1:]))
+    shape = d.index(
+        -1 if d.chance(0.3) else [d.pick(-1, d.size()) for _ in range(len(levels) + 1)] + list(values.shape[1:])
+    )
     kinds = ["ROW_SPLITS"] * len(levels)
     if d.chance():
         kinds = ["FIRST_DIM_SIZE", *["VALUE_ROWIDS"] * len(levels)]

@@ -28,7 +28,12 @@ def read_variable(d: Draw) -> None:
     d.test(variable(d, x), indices, dtype=type_name(x), out_type=d.index_type(), batch_dims=batch)
 
 
-@calls(" ".join([f"Assign{kind}VariableOp" for kind in ("", "Add", "Sub")] + [f"ResourceScatter{nd}{kind}" for nd in ("", "Nd") for kind in KINDS]))
+@calls(
+    " ".join(
+        [f"Assign{kind}VariableOp" for kind in ("", "Add", "Sub")]
+        + [f"ResourceScatter{nd}{kind}" for nd in ("", "Nd") for kind in KINDS]
+    )
+)
 def write_variable(d: Draw) -> None:
     x = d.values(d.pick("float32", "int64"), d.shape(1, 3))
     handle = variable(d, x)

@@ -7,8 +7,38 @@ import numpy as np
 from ..draw import FLOATS, WORDS, Array, Draw, array, calls, i32, text
 from .sparse import splits
 
-NUMBERS = (b"0", b"12", b"-7", b" 3", b"4 ", b"+5", b"1.5", b"1e3", b"0x10", b"inf", b"-nan", b"", b"3000000000", b"1e99", b".5")
-PATTERNS = (b"a", b"a*", b".", b"(a)(b)?", b"\\s+", b"[^a-z]+", b"^.|.$", b"\\d+", b"", b"(?i)A.*", b"\\b", b"\\pL+", b"(")
+NUMBERS = (
+    b"0",
+    b"12",
+    b"-7",
+    b" 3",
+    b"4 ",
+    b"+5",
+    b"1.5",
+    b"1e3",
+    b"0x10",
+    b"inf",
+    b"-nan",
+    b"",
+    b"3000000000",
+    b"1e99",
+    b".5",
+)
+PATTERNS = (
+    b"a",
+    b"a*",
+    b".",
+    b"(a)(b)?",
+    b"\\s+",
+    b"[^a-z]+",
+    b"^.|.$",
+    b"\\d+",
+    b"",
+    b"(?i)A.*",
+    b"\\b",
+    b"\\pL+",
+    b"(",
+)
 BROKEN = (*WORDS, b"a\xffb", b"\xe6\x97", b"\x01\x7f", "😀".encode())
 
 
@@ -38,12 +68,21 @@ def to_number(d: Draw) -> None:
 def as_string(d: Draw) -> None:
     x, style = d.tensor(0, 2, edges=True), d.between(0, 3)
     as_float = {"precision": d.pick(-1, 0, 3), "scientific": style == 0, "shortest": style == 1}
-    d.test(x, width=d.pick(-1, -1, 8), fill=d.pick("", "", "0", " ", "+", "-"), **(as_float if x.dtype.name in FLOATS else {}))
+    d.test(
+        x,
+        width=d.pick(-1, -1, 8),
+        fill=d.pick("", "", "0", " ", "+", "-"),
+        **(as_float if x.dtype.name in FLOATS else {}),
+    )
 
 
 @calls("StringFormat")
 def string_format(d: Draw) -> None:
-    d.test([d.values(d.pick("int32", "float32", "string", "bool"), d.shape(0, 3))], template="<%s>", summarize=d.pick(-1, 1, 3))
+    d.test(
+        [d.values(d.pick("int32", "float32", "string", "bool"), d.shape(0, 3))],
+        template="<%s>",
+        summarize=d.pick(-1, 1, 3),
+    )
 
 
 @calls("StringJoin")
@@ -66,14 +105,21 @@ def segment_join(d: Draw) -> None:
 
 @calls("StringSplit StringSplitV2")
 def split(d: Draw) -> None:
-    d.test(strings(d, 1, 1), text(d.pick(b"", b" ", b",", b", ", b"aa")), skip_empty=d.chance(), maxsplit=d.pick(-1, 0, 1, 2))
+    d.test(
+        strings(d, 1, 1),
+        text(d.pick(b"", b" ", b",", b", ", b"aa")),
+        skip_empty=d.chance(),
+        maxsplit=d.pick(-1, 0, 1, 2),
+    )
 
 
 @calls("Substr")
 def substring(d: Draw) -> None:
     x, dtype = strings(d), d.index_type()
     shape = d.pick([], list(x.shape), d.broadcastable(x.shape))
-    d.test(x, d.choice([0, 0, 0, 0, 1, -1], shape, dtype), d.ints(-1, 5, shape, dtype), unit=d.pick("BYTE", "UTF8_CHAR"))
+    d.test(
+        x, d.choice([0, 0, 0, 0, 1, -1], shape, dtype), d.ints(-1, 5, shape, dtype), unit=d.pick("BYTE", "UTF8_CHAR")
+    )
 
 
 @calls("RegexFullMatch StaticRegexFullMatch RegexReplace StaticRegexReplace")
@@ -85,7 +131,12 @@ def regex(d: Draw) -> None:
 @calls("StringNGrams")
 def ngrams(d: Draw) -> None:
     starts, widths = splits(d, d.size(), d.index_type()), [d.between(1, 4) for _ in range(d.between(1, 2))]
-    padding = {"left_pad": "<", "right_pad": ">", "pad_width": d.pick(-1, 0, 1, 2), "preserve_short_sequences": d.chance()}
+    padding = {
+        "left_pad": "<",
+        "right_pad": ">",
+        "pad_width": d.pick(-1, 0, 1, 2),
+        "preserve_short_sequences": d.chance(),
+    }
     d.test(d.values("string", [starts[-1]]), starts, separator=" ", ngram_widths=widths, **padding)
 
 
