@@ -1,0 +1,105 @@
+//! A planned model, run on arrays.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use graphfuse::{Error, ErrorKind, RunOptions, Tensor, TensorInfo};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::arrays::{to_array, to_tensor};
+use crate::errors::Outcome;
+use crate::model::Model;
+use crate::{interrupt, options};
+
+/// A name, a tensor's name, a type, a shape, and whether it must be fed.
+type Description = (String, String, Option<String>, Option<Vec<Option<usize>>>, bool);
+
+#[pyclass(frozen, module = "graphfuse._native")]
+pub struct Session {
+    session: graphfuse::Session,
+    path: Option<PathBuf>,
+    /// The position of each input by its key. Python keeps a string's hash, so this is faster than a map of our own.
+    positions: Py<PyDict>,
+    output_names: Vec<Py<PyString>>,
+}
+
+#[pymethods]
+impl Session {
+    /// Without `rewrites`, the model is planned as it is written.
+    #[new]
+    #[pyo3(signature = (model, options, rewrites))]
+    fn new(py: Python, model: &Model, options: &Bound<PyAny>, rewrites: Option<&Bound<PyAny>>) -> Outcome<Self> {
+        let (options, rewrites) = (options::for_running(options)?, rewrites.map(options::for_optimizing).transpose()?);
+        let (path, model) = (model.0.path.clone(), model.0.clone());
+        let session = interrupt::abandonable(py, move || match rewrites {
+            Some(rewrites) => graphfuse::Session::optimized(&model, &rewrites, &options),
+            None => graphfuse::Session::unoptimized(&model, &options),
+        })?;
+        let positions: HashMap<&str, usize> = session.inputs().iter().map(TensorInfo::name).zip(0..).collect();
+        let positions = positions.into_pyobject(py)?.unbind();
+        let output_names = session.outputs().iter().map(|info| PyString::intern(py, info.name()).unbind()).collect();
+        Ok(Self { session, path, positions, output_names })
+    }
+
+    fn inputs(&self) -> Vec<Description> {
+        self.session.inputs().iter().map(describe).collect()
+    }
+
+    fn outputs(&self) -> Vec<Description> {
+        self.session.outputs().iter().map(describe).collect()
+    }
+
+    #[pyo3(signature = (feeds, timeout))]
+    fn run<'py>(&self, feeds: &Bound<'py, PyDict>, timeout: Option<f64>) -> Outcome<Bound<'py, PyDict>> {
+        let py = feeds.py();
+        let mut tensors: Vec<Option<Tensor>> = vec![None; self.session.inputs().len()];
+        for (name, value) in feeds {
+            let position = self.position(&name)?;
+            let input = &self.session.inputs()[position];
+            let tensor = to_tensor(&value, input.dtype(), &|| format!("the input `{}`", input.name()))?;
+            if tensors[position].replace(tensor).is_some() {
+                return Err(Error::invalid(format_args!("the input `{}` is fed twice", input.name())).into());
+            }
+        }
+        let mut options = RunOptions::default();
+        options.deadline = timeout.map(deadline).transpose()?.flatten();
+        options.poll = Some(interrupt::poll);
+        let results = interrupt::polled(py, || {
+            let results = self.session.call_with(tensors.iter().map(Option::as_ref), &options);
+            results.map_err(|error| self.path.iter().fold(error, |error, path| error.in_file(path)))
+        })?;
+        let outputs = PyDict::new(py);
+        for (name, tensor) in self.output_names.iter().zip(results) {
+            outputs.set_item(name, to_array(py, tensor)?)?;
+        }
+        Ok(outputs)
+    }
+}
+
+impl Session {
+    fn position(&self, name: &Bound<PyAny>) -> Outcome<usize> {
+        if let Some(position) = self.positions.bind(name.py()).get_item(name)? {
+            return Ok(position.extract()?);
+        }
+        Ok(input_position(&self.session, name.extract()?)?)
+    }
+}
+
+/// Asks the session, which knows each spelling of a name and the near misses.
+pub fn input_position(session: &graphfuse::Session, name: &str) -> graphfuse::Result<usize> {
+    Ok(session.in_order([(name, Tensor::scalar(false))])?.iter().take_while(|feed| feed.is_none()).count())
+}
+
+fn deadline(seconds: f64) -> Outcome<Option<Instant>> {
+    if seconds.is_nan() || seconds < 0.0 {
+        return Err(Error::new(ErrorKind::Usage, format_args!("`timeout` cannot be {seconds}")).into());
+    }
+    Ok(Duration::try_from_secs_f64(seconds).ok().and_then(|span| Instant::now().checked_add(span)))
+}
+
+fn describe(info: &TensorInfo) -> Description {
+    let (dtype, shape) = (info.dtype().map(|dtype| dtype.to_string()), info.shape().map(<[_]>::to_vec));
+    (info.name().to_owned(), info.tensor_name().to_owned(), dtype, shape, info.is_required())
+}
