@@ -4,6 +4,18 @@ use std::borrow::Cow;
 
 use crate::error::{Error, Result};
 
+/// Reads a text file that the user named, in any of the encodings that editors save.
+pub fn read_text(path: &std::path::Path) -> Result<String> {
+    let decode = |bytes: &[u8]| {
+        as_text(bytes)?
+            .map(|text| String::from_utf8_lossy(&text).into_owned())
+            .ok_or_else(|| crate::Error::invalid("this is not a text file"))
+    };
+    super::files::read(path, true)
+        .and_then(|bytes| if bytes.is_empty() { Ok(String::new()) } else { decode(&bytes) })
+        .map_err(|error| error.in_file(path))
+}
+
 /// Returns `bytes` as UTF-8 without a mark, or nothing if they are binary.
 pub(super) fn as_text(bytes: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
     let (body, unit, big_endian) = match bytes {

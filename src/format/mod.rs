@@ -30,6 +30,7 @@ mod text;
 mod wire;
 
 pub use convert::{Form, convert, dump_without_weights};
+pub use encoding::read_text;
 pub use feed::{
     Feed, JsonRequest, convert_to, read_arrays, read_feeds, retain_warm_up_requests, warm_up_feeds, write_results,
 };
