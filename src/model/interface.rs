@@ -49,7 +49,8 @@ pub struct Interface {
 
 impl Model {
     /// Resolves a selection, and checks that every tensor in it exists.
-    pub(crate) fn interface(&self, selection: &Selection) -> Result<Interface> {
+    #[doc(hidden)]
+    pub fn interface(&self, selection: &Selection) -> Result<Interface> {
         let named = |names: &[String]| names.iter().map(|name| Endpoint::named(name)).collect::<Vec<_>>();
         let mut interface = match (&selection.signature, selection.outputs.is_empty() && !self.signatures.is_empty()) {
             (None, false) => Interface { inputs: self.placeholders(), outputs: Vec::new() },

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::normalize::Duplicates;
 use super::{OptimizeOptions, chains, elementwise, lookup, normalize};
-use crate::error::{Error, ErrorKind, Result, bail, ensure, suggest};
+use crate::error::{Error, ErrorKind, Result, ensure, suggest};
 use crate::graph::NodeId;
 use crate::limits::Limits;
 use crate::model::Library;
@@ -118,6 +118,10 @@ impl Catalog {
     fn matching<'s>(&'s self, patterns: &'s [String]) -> Result<Vec<&'s str>> {
         let mut names = Vec::new();
         for pattern in patterns {
+            if pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                names.push(self.resolve(pattern)?);
+                continue;
+            }
             let (regex, before) = (whole_name(pattern)?, names.len());
             names.extend(self.names().filter(|name| regex.is_match(name)));
             if names.len() == before {
@@ -151,9 +155,7 @@ pub(super) fn whole_name(pattern: &str) -> Result<Regex> {
 }
 
 fn read_rules(path: &Path) -> Result<Arc<RuleFile>> {
-    let bytes = std::fs::read(path).map_err(|error| Error::io(path, &error))?;
-    let Ok(text) = std::str::from_utf8(&bytes) else { bail!("{}: a rule file must be text", path.display()) };
-    Ok(RuleFile::new(&path.display().to_string(), text))
+    Ok(RuleFile::new(&path.display().to_string(), &crate::format::read_text(path)?))
 }
 
 #[cfg(test)]

@@ -76,7 +76,7 @@ impl Session {
 
 pub fn optimize(mut model: Model, options: &OptimizeOptions, purpose: Purpose) -> Result<(Model, Report)> {
     let mut optimizer = Optimizer::new(options, purpose)?;
-    optimizer.report.ops_before = op_counts(&model);
+    optimizer.report.ops_before = outcome::served_op_counts(&model);
     let rewritten = apply_promises(&mut model, options).and_then(|()| saved_model::rewrite(&mut model, &mut optimizer));
     rewritten.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
     let report = optimizer.finish(&model)?;

@@ -7,13 +7,13 @@ use regex::Regex;
 use super::catalog::whole_name;
 use super::normalize::{Budget, Duplicates};
 use super::pipeline::{Fuel, Pipeline};
-use super::{Boundary, Catalog, Context, OptimizeOptions, Purpose, Report, boundary, lower, op_counts};
+use super::{Boundary, Catalog, Context, OptimizeOptions, Purpose, Report, boundary, lower, outcome};
 use crate::error::{Error, Result, ensure};
 use crate::format;
 use crate::graph::{Graph, NodeId};
 use crate::model::{Function, Library, Model};
 use crate::ops::{Attrs, Environment, Fact};
-use crate::rewrite::{NearMiss, Phase, Rewriter, near_misses};
+use crate::rewrite::{Journal, NearMiss, Phase, Rewriter, near_misses};
 
 pub struct Optimizer<'a> {
     pub options: &'a OptimizeOptions,
@@ -129,7 +129,7 @@ impl<'a> Optimizer<'a> {
             }
             self.pipeline.run(phase, &mut rewriter, &mut context, &fuel)?;
             if (options.explain || self.purpose == Purpose::Explain) && is_first_round && phase != Phase::Normalize {
-                misses.find(phase, &self.selected, &mut rewriter);
+                misses.find(phase, &self.selected, &rewriter, entry_points);
             }
             let has_changed = rewriter.journal.total != before;
             idle_phases = if has_changed { 1 } else { idle_phases + 1 };
@@ -156,7 +156,7 @@ impl<'a> Optimizer<'a> {
             let count = self.report.count(self.all.resolve(name)?);
             ensure!(count >= *wanted, Mismatch: "`{name}` fired {count} times, but {wanted} are required; `explain` says why");
         }
-        self.report.close(op_counts(model));
+        self.report.close(outcome::served_op_counts(model));
         Ok(self.report)
     }
 }
@@ -171,9 +171,14 @@ fn dump(graph: Graph, folder: &Path, name: &str) -> Result<()> {
 struct Misses(Vec<NearMiss>);
 
 impl Misses {
-    fn find(&mut self, phase: Phase, catalog: &Catalog, rewriter: &mut Rewriter) {
-        for rule in catalog.rules.iter().filter(|rule| rule.stage.0 == phase) {
-            self.0.extend(near_misses(rewriter, rule));
+    /// Works on a copy, since trying a patch uses up names, and asking for an explanation must not change the result.
+    fn find(&mut self, phase: Phase, catalog: &Catalog, rewriter: &Rewriter, entry_points: &[Vec<NodeId>]) {
+        let rules: Vec<_> = catalog.rules.iter().filter(|rule| rule.stage.0 == phase).collect();
+        if !rules.is_empty() {
+            let (mut graph, mut journal) = (Graph::clone(rewriter), Journal::default());
+            let mut copy = Rewriter::new(&mut graph, &mut journal, rewriter.target);
+            copy.separate(entry_points);
+            rules.into_iter().for_each(|rule| self.0.extend(near_misses(&mut copy, rule)));
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Model;
+use crate::graph::Node;
+use crate::model::{Function, Model, functions_named_by, reachable_functions};
 use crate::ops::Target;
 use crate::rewrite::{Journal, NearMiss};
 
@@ -15,7 +16,7 @@ const NARROWER_IN_ANNC: [&str; 5] = [
     "KPFusedGather",
 ];
 
-/// What [`Model::optimize`] changed. Counts cover the main graph and all functions.
+/// What [`Model::optimize`] changed. Counts cover functions too, and of a SavedModel only what its signatures run.
 ///
 /// ```
 /// # let model = graphfuse::internal::optimize::example_model();
@@ -144,9 +145,32 @@ impl Report {
 
 /// How many nodes of each op a model's file holds.
 pub fn op_counts(model: &Model) -> BTreeMap<String, usize> {
-    let bodies = model.functions.values().flat_map(|function| function.body().nodes());
-    let in_functions = bodies.filter(|(_, node)| !matches!(node.op(), "_Arg" | "_Retval" | "_Effects"));
+    count_ops(model.graph.nodes().map(|(_, node)| node), model.functions.values().map(|function| &**function))
+}
+
+/// Like [`op_counts`], but of a SavedModel only what its signatures run: an export also holds its training and saving.
+pub(super) fn served_op_counts(model: &Model) -> BTreeMap<String, usize> {
+    if model.signatures.is_empty() {
+        return op_counts(model);
+    }
+    let outputs = model.signatures.values().flat_map(|signature| &signature.outputs);
+    let needed = model
+        .graph
+        .ancestors(outputs.filter_map(|output| Some(model.graph.tensor(&output.tensor).ok()?.node)), |_| true);
+    let nodes = model.graph.nodes().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node);
+    let called: Vec<_> = nodes.clone().flat_map(|node| functions_named_by(node, &model.functions)).collect();
+    let mut names = reachable_functions(called.iter().map(|function| function.body()), &model.functions);
+    names.extend(called.iter().map(|function| function.name.clone()));
+    count_ops(nodes, names.iter().filter_map(|name| model.functions.get(name)).map(|function| &**function))
+}
+
+fn count_ops<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    functions: impl Iterator<Item = &'a Function>,
+) -> BTreeMap<String, usize> {
+    let bodies = functions.flat_map(|function| function.body().nodes()).map(|(_, node)| node);
+    let in_functions = bodies.filter(|node| !matches!(node.op(), "_Arg" | "_Retval" | "_Effects"));
     let mut counts = rustc_hash::FxHashMap::<&str, usize>::default();
-    model.graph.nodes().chain(in_functions).for_each(|(_, node)| *counts.entry(node.op()).or_default() += 1);
+    nodes.chain(in_functions).for_each(|node| *counts.entry(node.op()).or_default() += 1);
     counts.into_iter().map(|(op, count)| (op.to_owned(), count)).collect()
 }

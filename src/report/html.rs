@@ -6,6 +6,7 @@ use std::fmt::{self, Formatter};
 use super::Findings;
 use super::drawing::Svg;
 use crate::rewrite::Phase;
+use crate::verify::readable;
 
 const SHOWN_BARS: usize = 10;
 const MOST_BARS: usize = 300;
@@ -53,7 +54,7 @@ impl fmt::Display for Page<'_> {
         self.totals(f)?;
         report.notes.iter().try_for_each(|note| writeln!(f, "<p>Note: {}.</p>", Text(note)))?;
         if let Some([before, after]) = self.0.verification.and_then(|verification| verification.speed.as_ref()) {
-            bar_charts(f, "Time per op", [&before.ops, &after.ops], |time| format!("{time:.1} µs"))?;
+            bar_charts(f, "Time per op", [&before.ops, &after.ops], readable)?;
         }
         let counts = |counts: &BTreeMap<String, usize>| {
             counts.iter().map(|(op, &count)| (op.clone(), count as f64)).collect::<Vec<_>>()
@@ -83,11 +84,11 @@ impl Page<'_> {
         };
         let largest = verification.outputs.iter().map(|output| output.largest).fold(0.0, f64::max);
         let largest = if largest == 0.0 { "0".into() } else { format!("{largest:.1e}") };
-        write!(f, "<div><b>{largest}</b>largest difference, over {} requests</div>", verification.answered)?;
+        write!(f, "<div><b>{largest}</b>largest difference in {} runs</div>", verification.answered)?;
         if let Some([before, after]) =
             verification.speed.as_ref().map(|speeds| speeds.each_ref().map(|speed| speed.median_us))
         {
-            write!(f, "<div><b>{:.1}×</b>speed-up: {before:.0} → {after:.0} µs a call</div>", before / after)?;
+            write!(f, "<div><b>{:.1}×</b>speed-up: {} → {}</div>", before / after, readable(before), readable(after))?;
         }
         writeln!(f, "</div>")
     }

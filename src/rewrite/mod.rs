@@ -7,6 +7,8 @@ mod matcher;
 mod patch;
 mod rewriter;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 pub use explain::{NearMiss, near_misses};
 pub use journal::{Drawing, DrawnInput, DrawnNode, Entry, Journal};

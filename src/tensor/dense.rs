@@ -30,7 +30,6 @@ pub(super) enum Storage {
 /// assert_eq!(words.byte_strings()?.next(), Some(&b"phone"[..]));
 /// # Ok::<(), graphfuse::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Shape,
@@ -274,6 +273,14 @@ fn check_byte_count(dtype: DType, shape: &[usize], given: usize) -> Result<usize
 #[cold]
 fn not_viewable() -> Error {
     Error::invalid("a tensor's bytes are not valid for its type")
+}
+
+/// The derived clone copies the shape item by item, which shows in a call of many small feeds.
+impl Clone for Tensor {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: Shape::from_slice(&self.shape), storage: self.storage.clone(), ..*self }
+    }
 }
 
 /// Equal tensors have the same type, shape and bits, so NaN equals itself and -0 differs from 0.

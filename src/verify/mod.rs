@@ -11,4 +11,4 @@ mod tests;
 pub use bisect::optimize_verified;
 pub use compare::{OutputDifference, Tolerance, compare};
 pub use diff::{DiffOptions, assert_same_graph};
-pub use runs::{FeedSource, Speed, Verification, VerifyOptions, against_recording};
+pub use runs::{FeedSource, Speed, Verification, VerifyOptions, against_recording, readable};

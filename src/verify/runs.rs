@@ -166,7 +166,7 @@ impl fmt::Display for Verification {
         }
         if let Some([before, after]) = &self.speed {
             let (before, after) = (before.median_us, after.median_us);
-            write!(f, "\nOne call: {before:.1} µs -> {after:.1} µs, a speed-up of {:.1}x", before / after)?;
+            write!(f, "\nOne call: {} -> {}, a speed-up of {:.1}x", readable(before), readable(after), before / after)?;
         }
         Ok(())
     }
@@ -318,4 +318,13 @@ fn measure(session: &Session, request: &Feed) -> Result<Speed> {
     let profile = Profile::of(&(0..(times.len() / 4).clamp(1, 20)).map(traced).collect::<Result<Vec<_>>>()?);
     let ops = profile.ops.into_iter().map(|op| (op.op, op.time_us)).collect();
     Ok(Speed { median_us: times[times.len() / 2].as_secs_f64() * 1e6, ops })
+}
+
+/// A time in the unit that suits it.
+pub fn readable(microseconds: f64) -> String {
+    match microseconds {
+        ..1e3 => format!("{microseconds:.2} µs"),
+        ..1e6 => format!("{:.2} ms", microseconds / 1e3),
+        _ => format!("{:.2} s", microseconds / 1e6),
+    }
 }

@@ -2,6 +2,9 @@
 
 mod commands;
 mod manners;
+mod manual;
+mod promises;
+mod proof;
 mod refusals;
 
 use std::path::PathBuf;

@@ -11,6 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{RunOptions, Session};
 use crate::format::Feed;
 use crate::tensor::Tensor;
+pub use crate::verify::readable;
 
 const FEWEST_CALLS: usize = 3;
 /// Bounds the memory that the samples take.
@@ -116,15 +117,6 @@ impl fmt::Display for Timing {
             "median {BOLD}{median}{BOLD:#}, p99 {p99}, {:.1} calls/s over {} runs",
             self.calls_per_second, self.runs
         )
-    }
-}
-
-/// A time in the unit that suits it.
-pub fn readable(microseconds: f64) -> String {
-    match microseconds {
-        ..1e3 => format!("{microseconds:.2} µs"),
-        ..1e6 => format!("{:.2} ms", microseconds / 1e3),
-        _ => format!("{:.2} s", microseconds / 1e6),
     }
 }
 

@@ -249,7 +249,10 @@ impl Parser<'_> {
             arguments.push(self.make(Form::Literal(Val::Type(dtype)), &start)?);
             return self.make(Form::Call(Function::Cast, arguments), &start);
         }
-        if let Some(&(function, _, arity)) = FUNCTIONS.iter().find(|function| function.1 == name) {
+        // A def wins, since a later release may add a function of any name.
+        let built_in =
+            FUNCTIONS.iter().find(|function| function.1 == name && !self.definitions.defs.contains_key(&name));
+        if let Some(&(function, _, arity)) = built_in {
             check_arity(arity)?;
             return self.make(Form::Call(function, arguments), &start);
         }

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::lexer::{Kind, Token, tokenize};
 use super::source::{Mistake, RuleFile, Span};
-use super::tree::{Expr, FUNCTIONS, Form, Slot, Statement, Variable};
+use super::tree::{Expr, Form, Slot, Statement, Variable};
 use super::{Phase, Rule, Stage, check};
 use crate::error::suggest;
 use crate::limits::Limits;
@@ -190,9 +190,8 @@ impl Parser<'_> {
 
     fn def(&mut self) -> Parsed<()> {
         let (span, name) = (self.here(), self.word("the name of the def")?);
-        if name.starts_with(char::is_uppercase) || name == "like" || FUNCTIONS.iter().any(|function| function.1 == name)
-        {
-            return span.mistake(format!("`{name}` would be taken for an op or a built-in function"));
+        if name.starts_with(char::is_uppercase) || name == "like" || crate::DType::from_name(&name).is_some() {
+            return span.mistake(format!("`{name}` would be taken for an op or a type"));
         }
         self.expect("(")?;
         let parameters = self.separated(")", |parser| parser.word("a parameter"))?;

@@ -12,8 +12,10 @@ use crate::tensor::{Constant, DType};
 pub struct Demand {
     /// Integers must lie below this.
     pub bound: Option<i64>,
-    /// Negative integers stand for missing ones.
+    /// Rows may be padded with -1, 0.0 or the empty string.
     pub may_be_missing: bool,
+    /// Negative ids are dropped.
+    pub may_be_negative: bool,
     /// The keys of the tables in which the value is looked up.
     pub vocabularies: Vec<Constant>,
     /// Strings must spell numbers.
@@ -53,6 +55,7 @@ impl Demand {
     fn share_elements(&mut self, other: &Self) {
         self.below(other.bound);
         self.may_be_missing |= other.may_be_missing;
+        self.may_be_negative |= other.may_be_negative;
         self.is_number_text |= other.is_number_text;
         self.role = self.role.or(other.role);
         self.vocabularies
@@ -180,9 +183,8 @@ impl<'g> Demands<'g> {
         bound.into_iter().for_each(|(input, bound)| self.ask(node, input, |own| own.below(bound)));
         layout.into_iter().for_each(|layout| self.ask(node, 0, |own| own.layout = Some(layout)));
         match (node.op(), self.input(node, 1).int(), self.input(node, 0).contents.as_deref()) {
-            ("NotEqual", Some(-1), _) | ("GreaterEqual", Some(0), _) => {
-                self.ask(node, 0, |own| own.may_be_missing = true)
-            }
+            ("NotEqual", None | Some(-1), _) => self.ask(node, 0, |own| own.may_be_missing = true),
+            ("GreaterEqual", Some(0), _) => self.ask(node, 0, |own| own.may_be_negative = true),
             ("StringToNumber", ..) => self.ask(node, 0, |own| own.is_number_text = true),
             ("LookupTableFindV2" | "LookupTableFind", _, Some(Contents::FixedTable { keys, .. })) => {
                 self.ask(node, 1, |own| own.vocabularies.extend(keys.value.clone()));

@@ -49,23 +49,33 @@ impl Drawer {
         let shape = self.shape(fact, demand);
         let count = element_count(&shape)?;
         self.pool.limits().check_tensor_bytes(count.saturating_mul(8))?;
+        // Padded inputs end where the sparse ones do, so that ids and their weights line up.
+        let (lengths, width) = (self.lengths.clone(), shape.last().copied().filter(|_| shape.len() == 2));
+        let is_padding = |at: usize| {
+            let is_past_the_end = |width| lengths.get(at / width).is_some_and(|&length| at % width >= length);
+            demand.may_be_missing && width.is_some_and(is_past_the_end)
+        };
         match dtype {
             DType::String if !demand.features.is_empty() => Tensor::from_strings(
                 &shape,
                 (0..count).map(|_| self.example(&demand.features)).collect::<Result<Vec<_>>>()?,
             ),
-            DType::String => Tensor::from_strings(&shape, (0..count).map(|_| self.word(demand, true))),
+            DType::String => Tensor::from_strings(
+                &shape,
+                (0..count).map(|at| if is_padding(at) { Vec::new() } else { self.word(demand) }),
+            ),
             // A scalar is most often a switch for training, or the share that dropout keeps.
             DType::Bool => {
                 Tensor::new(&shape, &(0..count).map(|_| !shape.is_empty() && self.rng.u8(..4) > 0).collect::<Vec<_>>())
             }
             _ => dispatch!(dtype, number, T => {
                 let mut tensor = self.pool.alloc(dtype, &shape)?;
-                for element in tensor.values_mut::<T>()? {
+                for (at, element) in tensor.values_mut::<T>()?.iter_mut().enumerate() {
                     *element = match (dtype.is_float(), shape.is_empty() && demand.bound.is_none()) {
                         (_, true) => num_traits::cast(1),
+                        (is_float, _) if is_padding(at) => num_traits::cast(if is_float { 0 } else { -1 }),
                         (true, _) => num_traits::cast(self.float(demand)),
-                        (false, _) => num_traits::cast(self.id(demand, true)).or_else(|| num_traits::cast(self.rng.u8(..128))),
+                        (false, _) => num_traits::cast(self.id(demand)).or_else(|| num_traits::cast(self.rng.u8(..128))),
                     }
                     .unwrap_or_default();
                 }
@@ -126,18 +136,18 @@ impl Drawer {
         Some((vec![elements.len()], elements))
     }
 
-    fn is_missing(&mut self) -> bool {
+    fn is_unusual(&mut self) -> bool {
         !self.style.is_tame && self.rng.u8(..6) == 0
     }
 
     /// One key of a table that the value is looked up in, most of the time.
     fn known_key(&mut self, demand: &Demand) -> Option<Tensor> {
         let keys = self.rng.choice(&demand.vocabularies)?.tensor().ok().filter(|keys| !keys.is_empty())?;
-        keys.view(self.rng.usize(..keys.len()), &[]).ok().filter(|_| !self.is_missing())
+        keys.view(self.rng.usize(..keys.len()), &[]).ok().filter(|_| !self.is_unusual())
     }
 
-    fn id(&mut self, demand: &Demand, may_be_padded: bool) -> i64 {
-        if may_be_padded && demand.may_be_missing && self.is_missing() {
+    fn id(&mut self, demand: &Demand) -> i64 {
+        if demand.may_be_negative && !demand.may_be_missing && self.is_unusual() {
             return -1;
         }
         let bound = demand.bound.unwrap_or(SOME_IDS).clamp(1, if self.style.is_tame { 2 } else { i64::MAX });
@@ -146,16 +156,15 @@ impl Drawer {
 
     fn float(&mut self, demand: &Demand) -> f32 {
         match demand.bound {
-            Some(_) => self.id(demand, false) as f32,
+            Some(_) => self.id(demand) as f32,
             None if self.style.is_tame || demand.is_per_entry => 0.1 + self.rng.f32(),
             None => 2.0 * (self.rng.f32() + self.rng.f32() - 1.0),
         }
     }
 
-    fn word(&mut self, demand: &Demand, may_be_padded: bool) -> Vec<u8> {
+    fn word(&mut self, demand: &Demand) -> Vec<u8> {
         match self.known_key(demand).filter(|key| key.dtype() == DType::String) {
-            _ if demand.is_number_text => self.id(demand, false).to_string().into(),
-            _ if may_be_padded && self.is_missing() => Vec::new(),
+            _ if demand.is_number_text => self.id(demand).to_string().into(),
             Some(key) => key.bytes().to_vec(),
             None => format!("word{}", self.rng.u16(..)).into(),
         }
@@ -170,9 +179,9 @@ impl Drawer {
             self.pool.limits().check_tensor_bytes(count.saturating_mul(8))?;
             let mut lists = Lists::default();
             match dtype {
-                DType::String => lists.words = Some(Words((0..count).map(|_| self.word(demand, false)).collect())),
+                DType::String => lists.words = Some(Words((0..count).map(|_| self.word(demand)).collect())),
                 DType::F32 => lists.floats = Some(Floats((0..count).map(|_| self.float(demand).abs()).collect())),
-                _ => lists.ids = Some(Ids((0..count).map(|_| self.id(demand, false)).collect())),
+                _ => lists.ids = Some(Ids((0..count).map(|_| self.id(demand)).collect())),
             }
             example.features.entries.push(Entry { key: key.clone(), lists });
         }
