@@ -75,9 +75,8 @@ fn can_be_copied(function: &Function, context: &Context) -> bool {
         let has_named_ports = node.extra.as_ref().is_some_and(|extra| !extra.port_names.is_empty());
         let is_known_by_name =
             node.effect() == Effect::Handle && node.attr::<&str>("shared_name").is_ok_and(str::is_empty);
-        (context.is_function_body || !has_named_ports)
-            && !is_known_by_name
-            && !(node.effect() == Effect::Input && node.op() != "_Arg")
+        let is_placeholder = node.effect() == Effect::Input && node.op() != "_Arg";
+        !(is_known_by_name || is_placeholder || has_named_ports && !context.is_function_body)
     };
     !function.body().is_empty()
         && function.body().nodes().all(is_portable)

@@ -27,8 +27,8 @@ pub(super) fn build<'p, 'a>(
         for slot in names.iter().filter_map(Expr::name) {
             let (Some(Val::Port(old)), Some(new)) = (&found.bindings[slot], bindings[slot].clone()) else { continue };
             let dtype = patch.fact(*old).dtype;
-            let new =
-                Evaluator { access: Access::Build(&mut patch), bindings: &mut bindings, target }.to_port(new, dtype)?;
+            let new = Evaluator { access: Access::Build(&mut patch), bindings: &mut bindings, target }
+                .port_for(new, dtype)?;
             if !found.nodes.contains(&old.node) && !patch.is_pure(old.node) {
                 return Err(Refusal::Pinned(patch[old.node].name().clone()));
             }
@@ -46,7 +46,7 @@ impl<'p, 'a> Evaluator<'_, 'p, 'a> {
         }
     }
 
-    fn to_port(&mut self, val: Val, dtype: Option<DType>) -> Result<Port, Stop> {
+    fn port_for(&mut self, val: Val, dtype: Option<DType>) -> Result<Port, Stop> {
         if let Val::Port(port) = val {
             return Ok(port);
         }
@@ -55,7 +55,7 @@ impl<'p, 'a> Evaluator<'_, 'p, 'a> {
     }
 
     pub fn build_cast(&mut self, val: Val, dtype: DType) -> Evaluated {
-        let port = self.to_port(val, Some(dtype))?;
+        let port = self.port_for(val, Some(dtype))?;
         let is_done = self.graph().fact(port).dtype == Some(dtype);
         Ok(Val::Port(if is_done { port } else { self.patch()?.op_with("Cast", &[port], attrs! { DstT: dtype })? }))
     }
@@ -131,7 +131,7 @@ impl<'p, 'a> Evaluator<'_, 'p, 'a> {
         let mut inputs = Vec::new();
         for (arg, group) in def.inputs.iter().zip(&groups) {
             let dtype = self.literal_type(def, arg, &groups, &attrs);
-            let ports = group.iter().map(|val| self.to_port(val.clone(), dtype)).collect::<Result<Vec<_>, _>>()?;
+            let ports = group.iter().map(|val| self.port_for(val.clone(), dtype)).collect::<Result<Vec<_>, _>>()?;
             if let Some(count) = arg.count {
                 attrs.set(count, ports.len());
             }

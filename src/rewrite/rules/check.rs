@@ -122,7 +122,10 @@ impl<'a> Checker<'a> {
             Form::Each(each) => self.bound[each.index] = true,
             Form::Block(statements, result) => return self.statements(statements).and_then(|()| self.pattern(result)),
             Form::Call(Function::Filled, _) => {}
-            Form::Call(..) | Form::Operator(..) => return Ok(self.values.push(pattern)),
+            Form::Call(..) | Form::Operator(..) => {
+                self.values.push(pattern);
+                return Ok(());
+            }
             Form::Node(node) if node.ops.is_empty() => return pattern.span.mistake("`like` belongs in a result"),
             Form::Node(node) => check_node(pattern, node)?,
             Form::List(items) if items.iter().filter(|item| matches!(item.form, Form::Spread(_))).count() > 1 => {
