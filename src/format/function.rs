@@ -99,7 +99,8 @@ pub(super) fn decode(encoded: Bytes, declarations: &Declarations, limits: &Limit
 }
 
 fn decode_body(encoded: &Bytes, signature: &[u8], declarations: &Declarations, limits: &Limits) -> Result<Graph> {
-    let (mut body, mut nodes) = (Graph::default(), NodeReader::new(encoded, limits));
+    let find = |body: &mut Graph, input: &str| find_port(body, input, declarations);
+    let (mut body, mut nodes) = (Graph::default(), NodeReader::new(encoded, limits, &find));
     let edge = |name: SmolStr, op, index: usize, arg: Arg| {
         ensure!(arg.len(&Attrs::new()).is_some(), Unsupported: "`{}` is a list of tensors", arg.name());
         Ok(Node::new(name, op, attrs! { T: arg.dtype(), index: index }))
@@ -118,10 +119,10 @@ fn decode_body(encoded: &Bytes, signature: &[u8], declarations: &Declarations, l
             _ => {}
         }
     }
-    nodes.link(&mut body, |body, input| find_port(body, input, declarations))?;
+    nodes.finish(&mut body)?;
     for (index, arg) in children(signature, OUTPUT_ARG).map(Arg).enumerate() {
         let Some(tensor) = returned.get(arg.name()) else { bail!("nothing is returned for `{}`", arg.name()) };
-        let port = find_port(&mut body, tensor, declarations)?;
+        let port = find(&mut body, tensor)?;
         let name = body.unused_name(&format!("_result/{}", arg.name()));
         let result = body.insert(edge(name, "_Retval", index, arg)?)?;
         body.push_input(result, port)?;
@@ -133,7 +134,6 @@ fn decode_body(encoded: &Bytes, signature: &[u8], declarations: &Declarations, l
             body.add_control(sink, body.require(name)?);
         }
     }
-    body.order()?;
     Ok(body)
 }
 

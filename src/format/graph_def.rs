@@ -71,7 +71,7 @@ pub(super) fn check_versions(what: &str, versions: &proto::VersionDef, consumer:
 
 /// `declared_ops` are the ops that a surrounding `MetaGraphDef` declares.
 pub(super) fn decode(message: &Bytes, declared_ops: Declarations, limits: &Limits) -> Result<Model> {
-    let (mut model, mut nodes) = (Model::default(), NodeReader::new(message, limits));
+    let (mut model, mut nodes) = (Model::default(), NodeReader::new(message, limits, &find_port));
     let (mut graph_fields, mut library_fields, mut functions) = (Vec::new(), Vec::new(), Vec::new());
     let mut versions = proto::VersionDef::default();
     // A graph from the future may not be readable at all, so its version comes first.
@@ -109,11 +109,7 @@ pub(super) fn decode(message: &Bytes, declared_ops: Declarations, limits: &Limit
         }
     }
     ensure!(!graph.is_empty(), "the graph has no nodes, so the file is empty or is no TensorFlow model");
-    nodes.link(graph, |graph, input| {
-        let (name, index) = split_tensor_name(input);
-        Ok(node::source(graph, name)?.port(index))
-    })?;
-    graph.order()?;
+    nodes.finish(graph)?;
 
     model.envelope.declared_ops = declared_ops;
     model.envelope.declared_ops.extend(functions.iter().map(function::declaration));
@@ -151,6 +147,11 @@ pub(super) fn encode(output: &mut Writer, model: &Model, style: Style) -> Result
     let omitted: &[u32] = if style == Style::CompactWithoutWeights { &[DEBUG_INFO] } else { &[] };
     output.copy_except(&envelope.graph_fields, omitted);
     Ok(())
+}
+
+fn find_port(graph: &mut Graph, input: &str) -> Result<Port> {
+    let (name, index) = split_tensor_name(input);
+    Ok(node::source(graph, name)?.port(index))
 }
 
 fn spell_port(name: &mut Writer, graph: &Graph, port: Port) -> Result<()> {

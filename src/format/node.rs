@@ -17,22 +17,28 @@ const INPUT: u32 = 3;
 const DEVICE: u32 = 4;
 const ATTR: u32 = 5;
 
-/// Reads nodes, and holds their inputs' names until all the nodes that those may name are there.
+/// Finds the port that the name of a data input stands for.
+type FindPort<'a> = &'a dyn Fn(&mut Graph, &str) -> Result<Port>;
+
+/// Reads nodes. Most files list a node after its sources, so its edges are added at once, while those are in the cache.
 pub(super) struct NodeReader<'a> {
     attrs: AttrReader<'a>,
+    find: FindPort<'a>,
     scratch: Vec<(SmolStr, Attr)>,
+    /// The inputs that wait for a node which is yet to be read.
     unlinked: Vec<(NodeId, &'a str)>,
+    may_have_cycle: bool,
 }
 
 impl<'a> NodeReader<'a> {
-    pub fn new(file: &'a Bytes, limits: &'a Limits) -> Self {
-        Self { attrs: AttrReader::new(file, limits), scratch: Vec::new(), unlinked: Vec::new() }
+    pub fn new(file: &'a Bytes, limits: &'a Limits, find: FindPort<'a>) -> Self {
+        let attrs = AttrReader::new(file, limits);
+        Self { attrs, find, scratch: Vec::new(), unlinked: Vec::new(), may_have_cycle: false }
     }
 
-    /// Adds the node to `graph`, without its edges.
     pub fn read(&mut self, message: &'a [u8], graph: &mut Graph) -> Result<NodeId> {
         let (mut name, mut op, mut device, mut other_fields) = ("", "", "", Vec::new());
-        let id = NodeId(graph.id_bound() as u32);
+        let (id, first_input) = (NodeId(graph.id_bound() as u32), self.unlinked.len());
         for field in wire::fields(message) {
             let read = field.and_then(|field| {
                 match field.number {
@@ -59,19 +65,30 @@ impl<'a> NodeReader<'a> {
             let extra = Extra { device: device.into(), other_fields: other_fields.into(), ..Extra::default() };
             node.extra = Some(Box::new(extra));
         }
-        graph.insert(node)
+        graph.insert(node)?;
+        let inputs = self.unlinked[first_input..].iter();
+        let linked = inputs.take_while(|(_, input)| link(graph, id, input, self.find).is_ok()).count();
+        self.unlinked.drain(first_input..first_input + linked);
+        self.may_have_cycle |= graph[id].sources().any(|source| source == id);
+        Ok(id)
     }
 
-    /// Adds the edges. `find` resolves the name of a data input.
-    pub fn link(self, graph: &mut Graph, mut find: impl FnMut(&mut Graph, &str) -> Result<Port>) -> Result<()> {
-        for (id, input) in self.unlinked {
-            let linked = match input.strip_prefix('^') {
-                Some(name) => source(graph, name).map(|source| graph.add_control(id, source)),
-                None => find(graph, input).and_then(|port| graph.push_input(id, port)),
-            };
-            linked.map_err(|error| graph[id].blame(error))?;
+    /// Adds the edges that had to wait, and refuses a cycle.
+    pub fn finish(self, graph: &mut Graph) -> Result<()> {
+        for &(id, input) in &self.unlinked {
+            link(graph, id, input, self.find).map_err(|error| graph[id].blame(error))?;
+        }
+        if self.may_have_cycle || !self.unlinked.is_empty() {
+            graph.order()?;
         }
         Ok(())
+    }
+}
+
+fn link(graph: &mut Graph, id: NodeId, input: &str, find: FindPort) -> Result<()> {
+    match input.strip_prefix('^') {
+        Some(name) => source(graph, name).map(|source| graph.add_control(id, source)),
+        None => find(graph, input).and_then(|port| graph.push_input(id, port)),
     }
 }
 

@@ -34,8 +34,13 @@ def ranker_v1(folder: Path, vocabulary: Path, random: np.random.Generator) -> No
     """A TF1 export with a partitioned table, both kinds of variable, a restored hash table and its training ops."""
     with tf.Graph().as_default(), v1.Session() as session:
         city, item = v1.placeholder(tf.string, [None], "city"), v1.placeholder(tf.int64, [None], "item")
-        fill, parts = (lambda shape, dtype, partition_info: weights(random, *shape)), v1.fixed_size_partitioner(2)
-        items = v1.get_variable("items", [7, 2], initializer=fill, partitioner=parts, use_resource=False)
+        items = v1.get_variable(
+            "items",
+            [7, 2],
+            initializer=lambda shape, dtype, partition_info: weights(random, *shape),
+            partitioner=v1.fixed_size_partitioner(2),
+            use_resource=False,
+        )
         cities = v1.Variable(weights(random, 4, 2), name="cities", use_resource=True)
         label = v1.Variable(f"model {random.integers(100)}", name="label", trainable=False)
         calls = v1.Variable(np.float32(0), name="calls", trainable=False, use_resource=True)
@@ -62,9 +67,11 @@ def ranker_v1(folder: Path, vocabulary: Path, random: np.random.Generator) -> No
 class Ranker(tf.Module):
     def __init__(self, vocabulary: Path, random: np.random.Generator) -> None:
         self.table = city_table(vocabulary)
-        self.items, self.cities = tf.Variable(weights(random, 7, 2), name="items"), tf.Variable(weights(random, 4, 2), name="cities")
+        self.items = tf.Variable(weights(random, 7, 2), name="items")
+        self.cities = tf.Variable(weights(random, 4, 2), name="cities")
         self.kernel = tf.Variable(weights(random, 1, 1, 2, 2), name="kernel")
-        self.moments = [tf.Variable(np.abs(weights(random, 2)), name=name) for name in ("scale", "offset", "mean", "variance")]
+        names = ("scale", "offset", "mean", "variance")
+        self.moments = [tf.Variable(np.abs(weights(random, 2)), name=name) for name in names]
         self.calls = tf.Variable(0.0, name="calls")
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)])

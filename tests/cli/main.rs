@@ -1,6 +1,7 @@
 //! The `graphfuse` binary, as a user runs it. Each module covers one concern.
 
 mod commands;
+mod files;
 mod manners;
 mod manual;
 mod promises;

@@ -1,6 +1,6 @@
 //! A SavedModel whose signatures lie in its main graph: a TF1 export, or a TF2 export without its object graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::saver;
@@ -39,8 +39,7 @@ pub fn rewrite(
         model.tables.iter().map(|table| resource_of(&table.handle)).collect::<Result<Vec<_>>>()?.into_iter();
     super::optimize_main_graph(model, optimizer, &boundary, state)?;
 
-    let left: std::collections::BTreeMap<_, _> =
-        handles(&model.graph).map(|(_, node)| (resource(node), node.name().clone())).collect();
+    let left: BTreeMap<_, _> = handles(&model.graph).map(|(_, node)| (resource(node), node.name().clone())).collect();
     model.variables.retain(|name, _| left.contains_key(name));
     model.tables.retain_mut(|table| {
         table_resources.next().and_then(|name| left.get(&name)).map(|handle| table.handle = handle.clone()).is_some()

@@ -13,10 +13,6 @@ mod state;
 mod tests;
 mod usage;
 
-use std::collections::BTreeSet;
-
-use smol_str::SmolStr;
-
 use self::state::State;
 use self::usage::Usage;
 use super::{Boundary, OptimizeOptions, Optimizer, Purpose};
@@ -25,7 +21,7 @@ use crate::format::record::Record;
 use crate::format::restore::{self, Restoring};
 use crate::format::{checkpoint, retain_warm_up_requests};
 use crate::graph::{NodeId, split_tensor_name};
-use crate::model::{Model, reachable_functions};
+use crate::model::{Interface, Model, Selection, reachable_functions};
 
 /// In a SavedModel, a larger variable stays one: a checkpoint is mapped, and has no limit on its size.
 const LARGEST_FROZEN_VARIABLE: usize = 1 << 20;
@@ -56,17 +52,13 @@ fn rewrite_export(model: &mut Model, optimizer: &mut Optimizer, restoring: &Rest
     let has_objects = !options.serving_only && model.envelope.meta.as_ref().is_some_and(|meta| meta.has_object_graph());
     let is_kept = |key: &str| selection.signature.as_deref().is_none_or(|chosen| chosen == key);
     let names_tensors = !selection.outputs.is_empty() || !selection.inputs.is_empty() || model.signatures.is_empty();
-    let chosen = (names_tensors || selection.signature.is_some()).then(|| model.interface(selection)).transpose()?;
-    let signatures = model.signatures.iter().filter(|(key, _)| has_objects || is_kept(key));
-    let mut boundary = Boundary::of(signatures.map(|(_, interface)| interface));
-    if let Some(chosen) = chosen {
-        // Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
-        let (named, others): (Vec<_>, Vec<_>) =
-            chosen.inputs.into_iter().partition(|input| selection.inputs.contains(&input.tensor));
-        boundary.fetches.push(chosen.outputs.into_iter().map(|output| output.tensor).collect());
-        boundary.feeds.extend(named);
-        boundary.optional_feeds.extend(others.into_iter().map(|input| input.tensor));
-    }
+    selection.signature.as_deref().map(|key| model.signature(Some(key))).transpose()?;
+    let chosen = names_tensors.then(|| model.interface(selection)).transpose()?;
+    let mut boundary = chosen.map(|chosen| with_optional_placeholders(&chosen, selection)).unwrap_or_default();
+    let kept =
+        Boundary::of(model.signatures.iter().filter(|(key, _)| has_objects || is_kept(key)).map(|entry| entry.1));
+    boundary.fetches.extend(kept.fetches);
+    boundary.feeds.extend(kept.feeds);
 
     let mut state = State::new(model, &boundary, optimizer, restoring)?;
     let copies = if has_objects { model.signatures.len().max(1) } else { 1 };
@@ -95,6 +87,14 @@ fn rewrite_export(model: &mut Model, optimizer: &mut Optimizer, restoring: &Rest
     let Some(record) = record else { return Ok(()) };
     let (target, folded_variables) = (options.target.to_string(), optimizer.report.folded_variables.clone());
     Record { target, options: flags(options), folded_variables, ..record }.attach(model)
+}
+
+/// Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
+fn with_optional_placeholders(interface: &Interface, selection: &Selection) -> Boundary {
+    let mut boundary = Boundary::of([interface]);
+    let unnamed = boundary.feeds.extract_if(.., |input| !selection.inputs.contains(&input.tensor));
+    boundary.optional_feeds = unnamed.map(|input| input.tensor).collect();
+    boundary
 }
 
 /// The size up to which all variables together fit into `room`.
@@ -135,7 +135,7 @@ fn optimize_main_graph(
         }
     }
     optimizer.report.folded_variables = state.folded_variables();
-    let reachable: BTreeSet<SmolStr> = reachable_functions([&model.graph], &model.functions);
+    let reachable = reachable_functions([&model.graph], &model.functions);
     model.functions.retain(|name, _| reachable.contains(name));
     Ok(())
 }

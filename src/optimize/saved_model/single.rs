@@ -19,13 +19,10 @@ const MOST_GRAPH_BYTES: usize = i32::MAX as usize;
 pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restoring) -> Result<()> {
     let (selection, is_saved) = (&optimizer.options.selection, optimizer.purpose == Purpose::Save);
     let interface = model.interface(selection)?;
-    let mut boundary = Boundary::of([&interface]);
-    if model.envelope.meta.is_some() && !selection.outputs.is_empty() && is_saved {
-        // Naming outputs brings every placeholder with it, and those of the saver and of training need not stay.
-        let (named, others) =
-            boundary.feeds.into_iter().partition::<Vec<_>, _>(|input| selection.inputs.contains(&input.tensor));
-        (boundary.feeds, boundary.optional_feeds) = (named, others.into_iter().map(|input| input.tensor).collect());
-    }
+    let mut boundary = match model.envelope.meta.is_some() && !selection.outputs.is_empty() && is_saved {
+        true => super::with_optional_placeholders(&interface, selection),
+        false => Boundary::of([&interface]),
+    };
     let mut state = State::new(model, &boundary, optimizer, restoring)?;
     if is_saved {
         check_freezable(model, &state, restoring)?;

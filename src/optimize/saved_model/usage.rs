@@ -45,7 +45,8 @@ impl Usage {
     pub fn of(model: &Model, roots: Vec<NodeId>, limits: &Limits) -> Result<Self> {
         let (mut usage, library) = (Self::default(), &model.functions);
         let needed = model.graph.ancestors(roots, |_| true);
-        let mut tracker = Tracker { library, limits, summaries: FxHashMap::default(), depth: 0 };
+        let mut tracker =
+            Tracker { library, limits, arguments: FxHashMap::default(), summaries: FxHashMap::default(), depth: 0 };
         let (mut pending, mut seen) = (vec![(&model.graph, Some(&needed[..]))], FxHashSet::default());
         while let Some((graph, needed)) = pending.pop() {
             for (id, node) in graph.nodes().filter(|(id, _)| needed.is_none_or(|needed| needed[id.index()])) {
@@ -81,6 +82,7 @@ struct Fate {
 struct Tracker<'a> {
     library: &'a Library,
     limits: &'a Limits,
+    arguments: FxHashMap<&'a str, Vec<NodeId>>,
     /// The fate of each argument of each function.
     summaries: FxHashMap<(&'a str, usize), Fate>,
     depth: usize,
@@ -148,7 +150,7 @@ impl<'a> Tracker<'a> {
         // This stands for a call within the function itself, and for an argument that it lacks.
         let mut fate = Fate { is_written: true, ..Fate::default() };
         self.summaries.insert(key, fate.clone());
-        if let Some(arg) = function.args().get(argument) {
+        if let Some(&arg) = self.arguments.entry(key.0).or_insert_with(|| function.args()).get(argument) {
             self.depth += 1;
             self.limits.check_call_depth(self.depth)?;
             fate = self.follow(function.body(), arg.port(0), None)?;
