@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,9 @@ use super::memory::SharedSlice;
 
 /// Long enough to bridge the serial steps between two parallel ones; waking a parked thread takes tens of microseconds.
 const SPIN_TIME: Duration = Duration::from_micros(300);
-const SPINS_BETWEEN_YIELDS: usize = 128;
+/// How long the caller spins for a worker's last task before it takes the worker to have lost its core.
+const PATIENCE: Duration = Duration::from_millis(1);
+const SPINS_AT_A_TIME: usize = 128;
 const MAX_THREADS: usize = 1024;
 
 /// The gate counts the workers inside a job in its low bits, then has this flag, then the number of the job.
@@ -132,6 +134,9 @@ struct Shared {
     /// How many tasks were taken from each section of the queue.
     sections: Box<[Padded<AtomicUsize>]>,
     parked: AtomicUsize,
+    caller_sleeps: AtomicBool,
+    /// Wakes the caller. It goes with the lock of `panic`.
+    worker_left: Condvar,
     stop: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -168,9 +173,7 @@ impl Pool {
         }
         shared.take_tasks(job, 0);
         shared.gate.0.fetch_and(!OPEN, SeqCst);
-        while !spin_until(|| shared.gate.0.load(Acquire) & INSIDE == 0) {
-            thread::yield_now();
-        }
+        shared.wait_for_workers();
         let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         self.reserved.store(false, Release);
         if let Some(panic) = panic {
@@ -209,6 +212,20 @@ impl Shared {
         }
     }
 
+    /// The caller never yields: on a busy machine that gives its core away for milliseconds, whereas a thread that is
+    /// woken from sleep runs at once.
+    fn wait_for_workers(&self) {
+        let (all_left, mut since) = (|| self.gate.0.load(SeqCst) & INSIDE == 0, None);
+        while !spin_until(all_left) {
+            if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                self.caller_sleeps.store(true, SeqCst);
+                let lock = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
+                drop(self.worker_left.wait_while(lock, |_| !all_left()));
+                self.caller_sleeps.store(false, SeqCst);
+            }
+        }
+    }
+
     fn serve(&self, index: usize) {
         WORKER_INDEX.set(index);
         let _flush = FlushDenormals::enable();
@@ -219,7 +236,11 @@ impl Shared {
             if entered.is_ok() {
                 // SAFETY: the job was stored before the gate opened, and its owner waits until no worker is inside.
                 self.take_tasks(unsafe { &*self.job.load(Relaxed).cast::<Job>() }, index);
-                self.gate.0.fetch_sub(1, Release);
+                self.gate.0.fetch_sub(1, SeqCst);
+                if self.caller_sleeps.load(SeqCst) {
+                    let _lock = self.panic.lock();
+                    self.worker_left.notify_one();
+                }
             }
         }
     }
@@ -246,7 +267,7 @@ impl Shared {
 
 /// Spins for a few microseconds at most, and tells whether the condition came true.
 fn spin_until(condition: impl Fn() -> bool) -> bool {
-    for _ in 0..SPINS_BETWEEN_YIELDS {
+    for _ in 0..SPINS_AT_A_TIME {
         if condition() {
             return true;
         }
@@ -283,6 +304,22 @@ mod tests {
                 scope.spawn(|| (0..30).for_each(|_| threads.run(4, &|_| assert_runs_each_task_once(&threads, 5))));
             }
         });
+    }
+
+    #[test]
+    fn a_caller_who_fell_asleep_is_woken() {
+        let (threads, both) = (Threads::new(2), Barrier::new(2));
+        let (shared, done) = (&threads.pool.as_ref().unwrap().shared, AtomicBool::new(false));
+        threads.run(2, &|_| {
+            both.wait();
+            if worker_index() > 0 {
+                while !shared.caller_sleeps.load(SeqCst) {
+                    thread::yield_now();
+                }
+                done.store(true, SeqCst);
+            }
+        });
+        assert!(done.into_inner());
     }
 
     #[test]
