@@ -8,6 +8,8 @@ mod fact;
 mod kernel;
 #[cfg(test)]
 mod listing;
+#[cfg(test)]
+mod recorded;
 pub mod signature;
 mod site;
 mod table;

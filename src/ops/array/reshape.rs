@@ -49,7 +49,7 @@ fn resolve_sizes(old: &[usize], sizes: Indices) -> Result<Shape> {
     let (mut wanted, available) = (element_count(&shape)?, old.iter().product::<usize>());
     if let Some(open) = open {
         let without_zeros = |shape: &[usize]| shape.iter().map(|&size| size.max(1)).product::<usize>();
-        shape[open] = if wanted == 0 { without_zeros(old) / without_zeros(&shape) } else { available / wanted };
+        shape[open] = available.checked_div(wanted).unwrap_or_else(|| without_zeros(old) / without_zeros(&shape));
         wanted *= shape[open];
     }
     if wanted != available {

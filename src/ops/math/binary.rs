@@ -77,7 +77,7 @@ pub static FUNCTIONS: &[Function] = &[
     function!("Xdivy", loops!(zip: [f32, f64] => |x, y| if x == 0.0 { 0.0 } else { x / y })),
     function!("Xlogy", loops!(zip_call: [f32, f64] => |x, y| if x == 0.0 { 0.0 } else { x * y.ln() })).costing(32),
     function!("Xlog1py", loops!(zip_call: [f32, f64] => |x, y| if x == 0.0 { 0.0 } else { x * y.ln_1p() })).costing(32),
-    function!("Pow", loops!(zip: [f32] => power, [f64] => T::powf, [i32, i64] => |x, y| integer_power(x, y.into())))
+    function!("Pow", loops!(zip: [f32] => power, [f64] => T::powf, [i32, i64] => integer_power))
         .costing(16)
         .checking(refuse_negative),
     special!("Atan2(y: T, x: T)", f64::atan2),
@@ -142,8 +142,8 @@ fn power(base: f32, exponent: f32) -> f32 {
     }
 }
 
-fn integer_power<T: Number>(mut base: T, mut exponent: i64) -> T {
-    let mut result = T::ONE;
+fn integer_power<T: Number + Into<i64>>(mut base: T, exponent: T) -> T {
+    let (mut result, mut exponent) = (T::ONE, exponent.into());
     while exponent > 0 {
         if exponent & 1 == 1 {
             result = result.times(base);

@@ -102,7 +102,7 @@ pub static FUNCTIONS: &[Function] = &[
     called!("BesselI1e", special::bessel_i::<1, true>),
     called!("BesselJ0", special::bessel_j::<0>),
     called!("BesselJ1", special::bessel_j::<1>),
-    activation!("Relu", loops!(map: [f32, f64, i32, i64, u64] => |x| if x < T::ZERO { T::ZERO } else { x })),
+    activation!("Relu", loops!(map: [f32, f64, i32, i64, u64] => |x| x.larger(T::ZERO))),
     activation!("Relu6", loops!(map: [f32, f64, i32, i64, u64] => |x| x.clamp(T::ZERO, T::from_count(6)))),
     activation!("Softsign", loops!(map: [f32, f64] => |x| x / (x.abs() + 1.0))),
     Function::new(
