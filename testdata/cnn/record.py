@@ -17,7 +17,8 @@ def weights(*shape: int) -> tf.Tensor:
 def batch_norm(x: tf.Tensor) -> tf.Tensor:
     channels = x.shape[-1]
     scale, variance = RANDOM.uniform(0.5, 1.5, (2, channels)).astype(np.float32)
-    return tf.compat.v1.nn.fused_batch_norm(x, scale, weights(channels), weights(channels), variance, is_training=False)[0]
+    offset, mean = weights(channels), weights(channels)
+    return tf.compat.v1.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)[0]
 
 
 def conv(x: tf.Tensor, channels: int, size: int, stride: int = 1, padding: str = "SAME") -> tf.Tensor:

@@ -9,8 +9,8 @@ use crate::ops::{Call, Dims, Inputs, Setup};
 use crate::tensor::{DType, Shape, Tensor, element_count};
 
 enum Packed {
-    Forward(Conv),
-    Transposed(TransposedConv),
+    Forward(Box<Conv>),
+    Transposed(Box<TransposedConv>),
 }
 
 pub(super) struct Layer {
@@ -62,13 +62,18 @@ impl Layer {
 
     fn pack(&self, filter: Filter, weights: &[f32], winograd: bool) -> Packed {
         if !self.transposed {
-            return Packed::Forward(Conv::new(filter, weights, winograd));
+            return Packed::Forward(Box::new(Conv::new(filter, weights, winograd)));
         }
         let window = &self.convolution.window;
         let in_3d = |values: &[usize]| {
             std::array::from_fn(|axis| (axis + values.len()).checked_sub(3).map_or(1, |at| values[at]))
         };
-        Packed::Transposed(TransposedConv::new(filter, weights, in_3d(&window.strides), in_3d(&window.dilations)))
+        Packed::Transposed(Box::new(TransposedConv::new(
+            filter,
+            weights,
+            in_3d(&window.strides),
+            in_3d(&window.dilations),
+        )))
     }
 
     /// Runs on channels-last tensors of a working type. `shape` is that of the forward direction's input.

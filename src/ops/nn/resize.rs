@@ -89,8 +89,9 @@ impl Scale {
         let covered = |cell: usize| end.min(cell as f32 + 1.0) - start.max(cell as f32);
         let cells = start as usize..end.ceil() as usize;
         taps.extend(cells.map(|cell| (cell.min(self.input - 1), covered(cell) / self.ratio)));
+        // With aligned corners, a single pixel has no extent.
         if self.ratio == 0.0 {
-            taps.push((0, f32::NAN));
+            taps.push((0, 1.0));
         }
     }
 }

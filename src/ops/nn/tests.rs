@@ -65,6 +65,26 @@ fn a_window_slightly_over_the_input_is_empty_and_a_larger_one_fails() {
 }
 
 #[test]
+fn the_largest_windows_overflow_nothing() {
+    const MOST: i32 = i32::MAX;
+    let (image, volume, filter) = (counting(&[1, 2, 2, 1]), counting(&[1, 2, 2, 2, 1]), counting(&[3, 3, 1, 1]));
+    let pool = attrs! { ksize: [1, MOST, MOST, MOST, 1], strides: [1, MOST, MOST, MOST, 1], padding: "SAME" };
+    check("MaxPool3D", pool.clone(), std::slice::from_ref(&volume), &[1; 5], &[8.0]);
+    check("AvgPool3D", pool, &[volume], &[1; 5], &[4.5]);
+    for op in ["Conv2D", "DepthwiseConv2dNative"] {
+        let inputs = [image.clone(), filter.clone()];
+        let dilated = attrs! { strides: [1; 4], dilations: [1, MOST, MOST, 1], padding: "SAME" };
+        check(op, dilated, &inputs, &[1, 2, 2, 1], &[5.0, 10.0, 15.0, 20.0]);
+        let padded = attrs! { padding: "EXPLICIT", explicit_paddings: [0, 0, MOST, 1, MOST, 1, 0, 0] };
+        check(op, padded.clone().with("strides", [1, MOST, MOST, 1]), &inputs, &[1, 2, 2, 1], &[0.0, 0.0, 0.0, 37.0]);
+        assert!(run(op, padded.with("strides", [1; 4]), &inputs).is_err());
+    }
+    let inputs = [Tensor::vector(&[1, 2, 2, 1]), filter, counting(&[1; 4])];
+    let strided = attrs! { strides: [1, MOST, MOST, 1], padding: "SAME" };
+    check("Conv2DBackpropInput", strided, &inputs, &[1, 2, 2, 1], &[1.0, 2.0, 4.0, 5.0]);
+}
+
+#[test]
 fn padding_takes_no_part_in_a_pool() {
     let attrs = attrs! { ksize: [1, 1, 2, 1], strides: [1, 1, 2, 1], padding: "SAME" };
     check("AvgPool", attrs, &[counting(&[1, 1, 3, 1])], &[1, 1, 2, 1], &[1.5, 3.0]);
