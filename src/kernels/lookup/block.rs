@@ -5,7 +5,6 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::kernels::memory::SharedSlice;
-use crate::kernels::simd::Simd;
 use crate::kernels::threads::Threads;
 
 /// Calls `job` for each block of `block_rows` rows, with that part of every one of `results`, which all have `rows` rows.
@@ -60,30 +59,12 @@ impl<'a> Strip<'a> {
 
     #[inline(always)]
     pub(super) fn row(&mut self, row: usize) -> &mut [f32] {
-        &mut self.values[row * self.stride..][..self.width]
+        self.part(row, 0, self.width)
+    }
+
+    #[inline(always)]
+    pub(super) fn part(&mut self, row: usize, start: usize, len: usize) -> &mut [f32] {
+        &mut self.values[row * self.stride + start..][..len]
     }
 }
 
-/// Stores as many lanes as fit in `to`, or adds them.
-#[inline(always)]
-pub(super) fn put<S: Simd>(s: S, to: &mut [f32], value: S::Vector, adds: bool) {
-    let value = if adds { s.add(s.load(to), value) } else { value };
-    s.store(to, value);
-}
-
-/// Copies or adds a short run, where a call of `memcpy` would cost more than the move.
-#[inline(always)]
-pub(super) fn put_run<S: Simd>(s: S, to: &mut [f32], from: &[f32], adds: bool) {
-    let len = to.len();
-    let from = &from[..len];
-    let mut at = 0;
-    while at + S::LANES <= len {
-        put(s, &mut to[at..at + S::LANES], s.load(&from[at..at + S::LANES]), adds);
-        at += S::LANES;
-    }
-    if at + 1 == len {
-        to[at] = if adds { to[at] + from[at] } else { from[at] };
-    } else if at < len {
-        put(s, &mut to[at..], s.load(&from[at..]), adds);
-    }
-}

@@ -2,12 +2,13 @@
 //!
 //! A bag is summed in the order of its entries by one thread, so the result does not depend on how rows are split.
 
-use super::block::{Strip, put};
+use super::block::Strip;
+use super::rows::gather_one_each;
 use super::table::{BadId, Table, row_of};
-use crate::kernels::simd::{Simd, prefetch};
+use crate::kernels::simd::{Isa, Simd, prefetch, with_simd};
 
 /// How many entries ahead a row is asked for.
-const AHEAD: usize = 24;
+const AHEAD: usize = 32;
 const LINE_FLOATS: usize = 16;
 
 /// Bag `r` holds the entries `offsets[r]..offsets[r + 1]`.
@@ -16,6 +17,8 @@ pub struct Bags<'a> {
     pub offsets: &'a [usize],
     pub ids: &'a [i64],
     pub weights: Option<&'a [f32]>,
+    /// Whether bag `r` is known to hold just the entry `r`.
+    pub one_each: bool,
 }
 
 /// The entries that take no part.
@@ -53,22 +56,35 @@ pub struct Reduction {
 
 /// Puts the reduction of each bag in a row of `strip`.
 #[inline(always)]
-pub fn combine<S: Simd>(s: S, table: Table, bags: Bags, how: &Reduction, mut strip: Strip) -> Result<(), BadId> {
-    let width = table.width();
-    let plain = table.plain().filter(|_| bags.weights.is_none());
-    if let (Some(values), 1) = (plain, width) {
-        return combine_numbers(values, bags, how, strip);
+pub fn combine(isa: Isa, table: Table, &bags: &Bags, how: &Reduction, strip: &mut Strip) -> Result<(), BadId> {
+    match (table.plain().filter(|_| bags.weights.is_none()), how.filler) {
+        // Every combiner of a safe lookup leaves one row as it is.
+        (Some(values), Some(filler)) if bags.one_each => gather_one_each(values, bags.ids, strip, |id| {
+            let row = how.excuse(id).and_then(|()| table.row(filler))?;
+            Ok((!how.zero_filled).then_some(row))
+        }),
+        (Some(values), _) if table.width() == 1 => combine_numbers(values, bags, how, strip),
+        (plain, _) => combine_on(isa, &Pass { table, bags, how, start: 0 }, plain, strip),
     }
+}
+
+fn combine_on(isa: Isa, first: &Pass, plain: Option<&[f32]>, strip: &mut Strip) -> Result<(), BadId> {
+    with_simd!(isa, |s| combine_vectors(s, first, plain, strip))
+}
+
+#[inline(always)]
+fn combine_vectors<'a, S: Simd>(s: S, first: &Pass<'a>, plain: Option<&'a [f32]>, strip: &mut Strip) -> Result<(), BadId> {
+    let width = first.table.width();
     let mut start = 0;
     while start < width {
-        let pass = Pass { table, bags, how, start };
+        let pass = Pass { start, ..*first };
         start += match (plain, (width - start).div_ceil(S::LANES), (width - start) / S::LANES) {
-            (Some(values), _, 4..) => pass.run::<S, 4>(s, Whole::<true>(values), &mut strip)?,
-            (Some(values), _, 2..) => pass.run::<S, 2>(s, Whole::<true>(values), &mut strip)?,
-            (Some(values), _, 1) => pass.run::<S, 1>(s, Whole::<true>(values), &mut strip)?,
-            (Some(values), _, 0) => pass.run::<S, 1>(s, Whole::<false>(values), &mut strip)?,
-            (None, 3.., _) => pass.run::<S, 4>(s, General, &mut strip)?,
-            (None, ..) => pass.run::<S, 2>(s, General, &mut strip)?,
+            (Some(values), _, 4..) => pass.run::<S, 4, _>(s, Whole::<true>(values), strip)?,
+            (Some(values), _, 2..) => pass.run::<S, 2, _>(s, Whole::<true>(values), strip)?,
+            (Some(values), _, 1) => pass.run::<S, 1, _>(s, Whole::<true>(values), strip)?,
+            (Some(values), _, 0) => pass.run::<S, 1, _>(s, Whole::<false>(values), strip)?,
+            (None, 3.., _) => pass.run::<S, 4, _>(s, General, strip)?,
+            (None, ..) => pass.run::<S, 2, _>(s, General, strip)?,
         };
     }
     Ok(())
@@ -162,9 +178,9 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     /// Returns how many columns it has covered.
     #[inline(always)]
-    fn run<S: Simd, const N: usize>(&self, s: S, reader: impl Reader<'a>, strip: &mut Strip) -> Result<usize, BadId> {
+    fn run<S: Simd, const N: usize, R: Reader<'a>>(&self, s: S, reader: R, strip: &mut Strip) -> Result<usize, BadId> {
         let adds = strip.adds();
-        let covered = if full(reader) { N * S::LANES } else { (self.table.width() - self.start).min(N * S::LANES) };
+        let covered = if R::FULL { N * S::LANES } else { (self.table.width() - self.start).min(N * S::LANES) };
         let lanes = |vector: usize| (vector * S::LANES).min(covered)..((vector + 1) * S::LANES).min(covered);
         for (index, bag) in self.bags.offsets.windows(2).enumerate() {
             let mut sums = [s.zero(); N];
@@ -198,20 +214,17 @@ impl<'a> Pass<'a> {
                     Some(divisor) => s.div(sum, s.splat(divisor)),
                     None => s.zero(),
                 };
-                put(s, &mut to[lanes(vector)], value, adds);
+                let to = &mut to[lanes(vector)];
+                let value = if adds { s.add(s.load(to), value) } else { value };
+                s.store(to, value);
             }
         }
         Ok(covered)
     }
 }
 
-#[inline(always)]
-fn full<'a, R: Reader<'a>>(_: R) -> bool {
-    R::FULL
-}
-
 /// A table of width one, as in a linear model.
-fn combine_numbers(values: &[f32], bags: Bags, how: &Reduction, mut strip: Strip) -> Result<(), BadId> {
+fn combine_numbers(values: &[f32], bags: Bags, how: &Reduction, strip: &mut Strip) -> Result<(), BadId> {
     let number = |id: i64| values.get(usize::try_from(id).ok()?).copied();
     let adds = strip.adds();
     for (index, bag) in bags.offsets.windows(2).enumerate() {
@@ -239,7 +252,6 @@ fn combine_numbers(values: &[f32], bags: Bags, how: &Reduction, mut strip: Strip
 mod tests {
     use super::super::table::{Partition, TableLayout};
     use super::*;
-    use crate::kernels::simd::{Isa, with_simd};
 
     const SAFE_MEAN: Reduction =
         Reduction { skip: Skip::NegativeIds, divide: Divide::ByTotal, filler: Some(2), zero_filled: false };
@@ -249,14 +261,14 @@ mod tests {
         let values: Vec<f32> = (0..5 * width).map(|i| (i / width * 100 + i % width) as f32).collect();
         let table = Table { layout: &TableLayout::new(1, Partition::Mod, width, None), shards: &[&values] };
         let mut block = vec![-1.0; (bags.offsets.len() - 1) * (width + 2)];
-        with_simd!(isa, |s| combine(s, table, bags, &how, Strip::new(&mut block, width + 2, 1..width + 1, false)))?;
+        combine(isa, table, &bags, &how, &mut Strip::new(&mut block, width + 2, 1..width + 1, false))?;
         assert!(block.chunks(width + 2).all(|row| row[0] == -1.0 && row[width + 1] == -1.0));
         Ok(block.chunks(width + 2).map(|row| row[1..=width].to_vec()).collect())
     }
 
     #[test]
     fn every_width_on_every_instruction_set() {
-        let bags = Bags { offsets: &[0, 3, 3, 4], ids: &[1, -1, 4, 3], weights: None };
+        let bags = Bags { offsets: &[0, 3, 3, 4], ids: &[1, -1, 4, 3], weights: None, one_each: false };
         let weighted = Bags { weights: Some(&[3.0, 9.0, 1.0, 2.0]), ..bags };
         Isa::for_each(|isa| {
             for width in (1..=40).chain([63, 64, 65, 130]) {
@@ -270,7 +282,7 @@ mod tests {
     #[test]
     fn an_id_without_a_row_is_reported_unless_skipped() {
         for (width, weights) in [(1, None), (8, None), (8, Some(&[1.0][..]))] {
-            let run = |id, how| combined(Isa::current(), width, Bags { offsets: &[0, 1], ids: &[id], weights }, how);
+            let run = |id, how| combined(Isa::current(), width, Bags { offsets: &[0, 1], ids: &[id], weights, one_each: width == 1 }, how);
             assert_eq!(run(5, SAFE_MEAN), Err(BadId(5)));
             assert_eq!(run(-1, Reduction { skip: Skip::Nothing, ..SAFE_MEAN }), Err(BadId(-1)));
             assert_eq!(run(-1, Reduction { filler: Some(9), zero_filled: true, ..SAFE_MEAN }), Err(BadId(9)));

@@ -1,26 +1,27 @@
 //! From raw feature values to ids: hash buckets and crosses.
 
+use super::table::Divisor;
 use crate::error::Result;
 use crate::kernels::hash::{Key, decimal, fingerprint_cat64, fingerprint64};
 use crate::tensor::out_of_memory;
 
 /// A fingerprint's bucket, as `StringToHashBucketFast` and `SparseCross` choose it.
 #[derive(Clone, Copy, Debug)]
-pub struct Buckets(u64);
+pub struct Buckets(Divisor);
 
 impl Buckets {
     /// No buckets means as many as an id can number.
     pub fn new(count: u64) -> Self {
-        Self(if count == 0 { i64::MAX as u64 } else { count })
+        Self(Divisor::new(if count == 0 { i64::MAX as u64 } else { count }))
     }
 
     #[inline]
     pub fn of_fingerprint(self, fingerprint: u64) -> i64 {
-        (fingerprint % self.0) as i64
+        self.0.divide(fingerprint).1 as i64
     }
 
     /// An integer hashes as its decimal text.
-    #[inline]
+    #[inline(always)]
     pub fn of_key(self, key: Key) -> i64 {
         self.of_fingerprint(match key {
             Key::Bytes(text) => fingerprint64(text),

@@ -15,26 +15,25 @@ pub struct BadId(pub i64);
 
 /// Division by a number that is known ahead, as a multiplication.
 #[derive(Clone, Copy, Debug)]
-struct Divisor {
+pub(super) struct Divisor {
     value: u64,
-    /// `2^64 / value` rounded up, which is exact for 32-bit operands. Zero where it does not apply.
+    /// Just under `2^64 / value`, which makes a quotient too small by at most one.
     reciprocal: u64,
 }
 
 impl Divisor {
-    fn new(value: u64) -> Self {
+    pub fn new(value: u64) -> Self {
         let value = value.max(1);
-        Self { value, reciprocal: if value >> 32 == 0 { (u64::MAX / value).wrapping_add(1) } else { 0 } }
+        Self { value, reciprocal: u64::MAX / value }
     }
 
     #[inline(always)]
-    fn divide(self, x: u64) -> (u64, u64) {
-        let quotient = if x >> 32 == 0 && self.reciprocal != 0 {
-            ((u128::from(self.reciprocal) * u128::from(x)) >> 64) as u64
-        } else {
-            x / self.value
-        };
-        (quotient, x - quotient * self.value)
+    pub fn divide(self, x: u64) -> (u64, u64) {
+        let quotient = ((u128::from(self.reciprocal) * u128::from(x)) >> 64) as u64;
+        let remainder = x - quotient * self.value;
+        let is_short = remainder >= self.value;
+        let remainder = std::hint::select_unpredictable(is_short, remainder.wrapping_sub(self.value), remainder);
+        (quotient + u64::from(is_short), remainder)
     }
 }
 
@@ -67,6 +66,10 @@ impl TableLayout {
             },
         };
         Self { route, width, max_norm }
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
     }
 }
 
@@ -136,7 +139,7 @@ mod tests {
 
     #[test]
     fn multiplying_agrees_with_dividing() {
-        let edges = [0, 1, 2, 3, 7, 12, 50_001, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, u64::MAX >> 1];
+        let edges = [0, 1, 2, 3, 7, 12, 50_001, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, u64::MAX >> 1, u64::MAX - 1, u64::MAX];
         for value in edges.into_iter().skip(1) {
             for x in edges {
                 assert_eq!(Divisor::new(value).divide(x), (x / value, x % value), "{x} / {value}");

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::encode::{Reader, for_each_match};
+use super::encode::{Reader, for_each_match, replace_matches};
 use super::group::{Input, Literal, Source};
 use super::sift::{Entry, sift_ordered, sift_safe, sift_segments};
 use crate::error::{Error, Result, bail, ensure};
@@ -29,6 +29,7 @@ pub struct Block<'a> {
 /// Where one feature's bags are.
 struct Span {
     offsets: Range<usize>,
+    one_each: bool,
     ids: Place,
     weights: Option<Place>,
 }
@@ -133,15 +134,17 @@ impl Block<'_> {
 }
 
 impl Scratch {
-    pub fn clear(&mut self) {
+    /// Starts a block. Its first offsets serve every feature that has one entry in each row.
+    pub fn start(&mut self, block: &Block) {
         self.spans.clear();
         self.offsets.clear();
+        self.offsets.extend(0..block.rows.len() + 1);
         self.ids.clear();
         self.weights.clear();
     }
 
     /// The bags of a feature that has been added.
-    #[inline]
+    #[inline(always)]
     pub fn bags<'a>(&'a self, feature: usize, inputs: Inputs<'a>) -> Result<Bags<'a>> {
         let span = &self.spans[feature];
         let ids = match span.ids.clone() {
@@ -153,11 +156,15 @@ impl Scratch {
             Some(Place::Scratch(range)) => Some(&self.weights[range]),
             Some(Place::Input(input, range)) => Some(&inputs.tensor(input)?.values()?[range]),
         };
-        Ok(Bags { offsets: &self.offsets[span.offsets.clone()], ids, weights })
+        Ok(Bags { offsets: &self.offsets[span.offsets.clone()], ids, weights, one_each: span.one_each })
     }
 
     /// Adds the next feature's bags.
     pub fn add(&mut self, reader: &Reader, block: &Block) -> Result<()> {
+        if let Some(ids) = self.one_each(reader, block)? {
+            self.spans.push(Span { offsets: 0..block.rows.len() + 1, one_each: true, ids, weights: None });
+            return Ok(());
+        }
         if let Some(count) = row_count(&reader.feature.from, block.inputs, block.flat)? {
             block.check_rows(count)?;
         }
@@ -170,8 +177,26 @@ impl Scratch {
             | Source::Ordered { indices, values, .. } => self.sparse(reader, block, indices, values)?,
             Source::Cross { ref features, buckets, key } => (self.cross(block, features, buckets, key)?, None),
         };
-        self.spans.push(Span { offsets: first..self.offsets.len(), ids, weights });
+        self.spans.push(Span { offsets: first..self.offsets.len(), one_each: false, ids, weights });
         Ok(())
+    }
+
+    /// The ids of a feature that has one value in each row. Padding becomes -1, which columns pass over.
+    #[inline(always)]
+    fn one_each(&mut self, reader: &Reader, block: &Block) -> Result<Option<Place>> {
+        let (values, padding) = match &reader.feature.from {
+            Source::Dense { values } => (*values, None),
+            Source::Padded { values, padding } if !reader.is_crossed && reader.feature.weights.is_none() => (*values, Some(padding)),
+            _ => return Ok(None),
+        };
+        let (tensor, start) = (block.inputs.tensor(values)?, self.ids.len());
+        if !block.flat && !matches!(*tensor.shape(), [rows, 1] if rows == block.batch) {
+            return Ok(None);
+        }
+        let Some(padding) = padding else { return self.ids_of(reader, block.inputs, values, block.rows.clone()).map(Some) };
+        reader.encode(block.inputs, tensor, block.rows.clone(), &mut self.ids)?;
+        replace_matches(tensor, block.rows.clone(), padding, -1, &mut self.ids[start..])?;
+        Ok(Some(Place::Scratch(start..self.ids.len())))
     }
 
     #[inline]
@@ -185,7 +210,7 @@ impl Scratch {
     }
 
     fn dense(&mut self, reader: &Reader, block: &Block, values: Input) -> Result<Place> {
-        let per_row = if block.flat { 1 } else { block.inputs.tensor(values)?.shape()[1..].iter().product() };
+        let per_row: usize = block.inputs.tensor(values)?.shape()[1..].iter().product();
         self.offsets.extend((0..=block.rows.len()).map(|row| row * per_row));
         self.ids_of(reader, block.inputs, values, block.elements(per_row))
     }

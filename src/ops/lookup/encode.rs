@@ -16,13 +16,21 @@ pub struct Reader {
     pub feature: Feature,
     /// Whether only crosses read it, which take a string's fingerprint for its id.
     pub takes_text: bool,
+    /// Whether a cross reads it, which takes negative ids like any others.
+    pub is_crossed: bool,
+    buckets: Buckets,
     /// Made on the first call, since inside TensorFlow no value is known before.
     vocabulary: OnceLock<Result<Vocabulary>>,
 }
 
 impl Reader {
     pub fn new(feature: Feature) -> Self {
-        Self { feature, takes_text: true, vocabulary: OnceLock::new() }
+        let buckets = Buckets::new(match feature.encoder {
+            Some(Encoder::Hash { buckets }) => buckets,
+            Some(Encoder::Vocabulary { unknown: Some(unknown), .. }) => unknown.buckets,
+            _ => 0,
+        });
+        Self { feature, takes_text: true, is_crossed: false, buckets, vocabulary: OnceLock::new() }
     }
 
     /// Appends the ids of the elements `range` of `values`, which starts at the start of a row.
@@ -37,17 +45,10 @@ impl Reader {
             }
             ids.iter_mut().enumerate().for_each(|(position, id)| *id = step.apply(*id, position));
         }
-        if let Some(reserved) = &self.feature.reserved {
-            let mut ids = ids.iter_mut();
-            for_each_match(values, range, &reserved.value, |equal| {
-                if let (Some(id), true) = (ids.next(), equal) {
-                    *id = reserved.id;
-                }
-            })?;
-        }
-        Ok(())
+        self.feature.reserved.as_ref().map_or(Ok(()), |reserved| replace_matches(values, range, &reserved.value, reserved.id, ids))
     }
 
+    #[inline(always)]
     fn run_encoder(&self, inputs: Inputs, values: &Tensor, range: Range<usize>, ids: &mut Vec<i64>) -> Result<()> {
         match self.feature.encoder {
             None => {
@@ -58,7 +59,7 @@ impl Reader {
                     Key::Bytes(text) => fingerprint64(text) as i64,
                 })
             }
-            Some(Encoder::Hash { buckets }) => map(values, range, ids, |key| Buckets::new(buckets).of_key(key)),
+            Some(Encoder::Hash { .. }) => map(values, range, ids, #[inline(always)] |key| self.buckets.of_key(key)),
             Some(Encoder::Vocabulary { keys, ids: known, default, unknown }) => {
                 let (keys, known) = (inputs.tensor(keys)?, inputs.tensor(known)?);
                 let (wanted, found) = (keys.dtype(), values.dtype());
@@ -69,7 +70,7 @@ impl Reader {
                 map(values, range, ids, |key| {
                     match (vocabulary.find(key).map_or(default, |at| known.get(at)), unknown) {
                         (id, Some(unknown)) if id == default => {
-                            Buckets::new(unknown.buckets).of_key(key).wrapping_add(unknown.first)
+                            self.buckets.of_key(key).wrapping_add(unknown.first)
                         }
                         (id, _) => id,
                     }
@@ -93,6 +94,15 @@ fn map(values: &Tensor, range: Range<usize>, ids: &mut Vec<i64>, id_of: impl Fn(
         Keys::Ints(Indices::I64(numbers)) => ids.extend(numbers[range].iter().map(|&id| id_of(Key::Int(id)))),
     }
     Ok(())
+}
+
+/// Puts `id` in place of the id of each element in `range` that equals `literal`.
+#[inline]
+pub fn replace_matches(values: &Tensor, range: Range<usize>, literal: &Literal, id: i64, ids: &mut [i64]) -> Result<()> {
+    let mut ids = ids.iter_mut();
+    for_each_match(values, range, literal, |equal| {
+        ids.next().into_iter().for_each(|own| *own = std::hint::select_unpredictable(equal, id, *own));
+    })
 }
 
 /// Says of each element in `range`, in order, whether it equals `literal`.

@@ -3,7 +3,7 @@
 use super::expand::Stock;
 use crate::error::{Error, Result, ensure};
 use crate::kernels::lookup::block::for_row_blocks;
-use crate::kernels::lookup::interaction::{dot_products, factorization};
+use crate::kernels::lookup::interaction::{dot_products, factorization, runs};
 use crate::kernels::simd::{Isa, with_simd};
 use crate::ops::{Builder, Call, Dim, Fact, Kernel, Port, Setup, Site, Table, Target, attrs, kernel};
 use crate::tensor::{DType, Shape, Tensor};
@@ -102,7 +102,7 @@ fn infer_dots(site: &Site, outputs: &mut [Fact]) -> Option<()> {
 
 fn prepare_dots(setup: &Setup) -> Result<Box<dyn Kernel>> {
     let (count, pairs) = read_pairs(setup)?;
-    let pairs: Vec<[usize; 2]> = pairs.iter().map(|pair| [pair / count, pair % count]).collect();
+    let runs = runs(pairs.iter().map(|pair| (pair / count, pair % count)));
     kernel(move |call| {
         let [batch, found, width] = call.input(0)?.dims("the fields")?;
         ensure!(found == count, "there must be {count} fields, but there are {found}");
@@ -114,7 +114,9 @@ fn prepare_dots(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let work = batch.saturating_mul(pairs.len()).saturating_mul(width).saturating_mul(2);
         fill_rows(call, &[batch, front + pairs.len()], work, &|first, row_len, out| {
             with_simd!(isa, |s| for (row, out) in (first..).zip(out.chunks_exact_mut(row_len)) {
-                dot_products(s, &prefix[row * front..][..front], &fields[row * len..][..len], width, &pairs, out);
+                let (before, products) = out.split_at_mut(front);
+                before.copy_from_slice(&prefix[row * front..][..front]);
+                dot_products(s, &fields[row * len..][..len], width, &runs, products);
             })
         })
     })

@@ -9,19 +9,21 @@ use smallvec::SmallVec;
 use super::bags::{Block, Scratch, leading_size, row_count};
 use super::encode::Reader;
 use super::group::{Column, Combiner, Group, Input, Kind, Pool, Source};
-use super::tables::BoundTable;
+use super::tables::{BoundTable, Copies};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::lookup::block::{Strip, for_row_blocks};
-use crate::kernels::lookup::combine::{Bags, Divide, Reduction, Skip, combine};
+use crate::kernels::lookup::combine::{Bags, Divide, Reduction, Skip};
 use crate::kernels::lookup::rows;
 use crate::kernels::memory::with_scratch;
-use crate::kernels::simd::{Isa, with_simd};
+use crate::kernels::simd::Isa;
 use crate::ops::{Call, Inputs, Kernel, Setup, Value, Variable};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A block's share of the results should stay in the first or second cache, and be worth its fixed costs.
 const BLOCK_FLOATS: usize = 16 << 10;
 const FEWEST_BLOCK_ROWS: usize = 32;
+/// Long bags repeat their popular ids, whose rows are found in cache for as long as a block stays with one table.
+const LONG_BAG_BLOCK_ROWS: usize = 128;
 /// What fetching a table row costs, in the multiply-adds that the thread pool counts work in.
 const WORK_PER_ID: usize = 256;
 
@@ -90,6 +92,7 @@ enum Work {
 impl Machine {
     /// `group` has been checked.
     pub fn prepare(setup: &Setup, group: Group, flat: bool) -> Result<Box<dyn Kernel>> {
+        let copies = Copies::make(setup, &group)?;
         let mut tasks: Vec<Task> = Vec::new();
         let mut written: Vec<Option<(usize, usize)>> = vec![None; group.columns.len()];
         for (result, output) in group.results.iter().enumerate() {
@@ -99,7 +102,7 @@ impl Machine {
                 let place = start..start + kind.width();
                 let work = match written[column] {
                     Some((earlier, start)) if earlier < result => Work::Repeat { result: earlier, start },
-                    _ => Work::new(setup, &group, kind).map_err(|error| blame(&group.columns[column], error))?,
+                    _ => Work::new(&group, kind, &copies),
                 };
                 if !output.sum {
                     written[column].get_or_insert((result, start));
@@ -114,6 +117,9 @@ impl Machine {
         }
         let mut readers: Vec<Reader> = group.features.into_iter().map(Reader::new).collect();
         group.columns.iter().filter_map(|column| column.is.feature()).for_each(|at| readers[at].takes_text = false);
+        for index in 0..readers.len() {
+            readers[index].feature.from.members().to_vec().into_iter().for_each(|at| readers[at].is_crossed = true);
+        }
         let shape = |sizes: &[usize]| (Shape::from_slice(sizes), sizes.iter().product());
         let results = group.results.iter().map(|result| shape(&result.shape)).collect();
         let reads_variables = setup.inputs.iter().any(|fact| fact.dtype.is_none_or(|dtype| dtype == DType::Resource));
@@ -171,9 +177,11 @@ impl Machine {
         if whole.batch <= FEWEST_BLOCK_ROWS / 4 {
             return fill(whole, results).map(|()| true);
         }
-        let threads = call.threads.for_work(self.id_count(whole.inputs, whole.batch).saturating_mul(WORK_PER_ID));
+        let ids = self.id_count(whole.inputs, whole.batch);
+        let threads = call.threads.for_work(ids.saturating_mul(WORK_PER_ID));
         let row_floats: usize = self.results.iter().map(|(_, len)| len).sum();
-        let block_rows = (BLOCK_FLOATS / row_floats).max(FEWEST_BLOCK_ROWS);
+        let has_long_bags = ids / whole.batch > 4 * self.readers.len();
+        let block_rows = (BLOCK_FLOATS / row_floats).max(if has_long_bags { LONG_BAG_BLOCK_ROWS } else { FEWEST_BLOCK_ROWS });
         let blocks = whole.batch.div_ceil(block_rows).next_multiple_of(threads.count());
         let failed = AtomicBool::new(false);
         for_row_blocks(threads, results, whole.batch, whole.batch.div_ceil(blocks), &|rows, results| {
@@ -185,20 +193,20 @@ impl Machine {
     }
 
     fn fill(&self, isa: Isa, block: &Block, results: &mut [&mut [f32]], scratch: &mut Scratch) -> Result<()> {
-        scratch.clear();
+        scratch.start(block);
         for (index, reader) in self.readers.iter().enumerate() {
             scratch.add(reader, block).map_err(|error| self.blame_feature(index, error))?;
         }
         for task in &self.tasks {
             let (earlier, rest) = results.split_at_mut(task.result);
-            let strip = Strip::new(rest[0], self.results[task.result].1, task.place.clone(), task.adds);
+            let strip = &mut Strip::new(rest[0], self.results[task.result].1, task.place.clone(), task.adds);
             let outcome = self.work(isa, &task.work, block, scratch, earlier, strip);
             outcome.map_err(|error| blame(&self.columns[task.column], error))?;
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn work(
         &self,
         isa: Isa,
@@ -206,15 +214,9 @@ impl Machine {
         block: &Block,
         scratch: &Scratch,
         earlier: &[&mut [f32]],
-        strip: Strip,
+        strip: &mut Strip,
     ) -> Result<()> {
         let (inputs, row_count) = (block.inputs, block.rows.len());
-        let copy = |from: &[f32], stride: usize, strip: Strip| {
-            with_simd!(isa, |s| rows::copy(s, from, stride, row_count, strip))
-        };
-        let reduce = |table: &BoundTable, bags: Bags, how: &Reduction, strip: Strip| {
-            table.lend(inputs, |table| with_simd!(isa, |s| combine(s, table, bags, how, strip)))
-        };
         let dense_ids = |feature: usize, count: Option<usize>| {
             let bags = scratch.bags(feature, inputs)?;
             let (found, wanted) = (bags.ids.len(), count.unwrap_or(0));
@@ -224,19 +226,19 @@ impl Machine {
         match *work {
             Work::Rows { feature, ref table, count } => {
                 let ids = dense_ids(feature, Some(count))?.ids;
-                table.lend(inputs, |table| with_simd!(isa, |s| rows::gather(s, table, ids, strip)))?;
+                table.lend(inputs, |table| rows::gather(table, ids, strip))?;
             }
             Work::Combine { feature, ref table, ref how, needs_rows } => {
                 ensure!(!needs_rows || block.batch > 0, "a linear model cannot take a batch of no rows");
-                reduce(table, scratch.bags(feature, inputs)?, how, strip)?;
+                table.combine(isa, inputs, &scratch.bags(feature, inputs)?, how, strip)?;
             }
             Work::Pool { feature, ref table, ref how, mask } => {
                 let bags = scratch.bags(feature, inputs)?;
-                let Some(mask) = mask else { return reduce(table, bags, how, strip) };
+                let Some(mask) = mask else { return table.combine(isa, inputs, &bags, how, strip) };
                 let mask = matrix_rows::<bool>(inputs.tensor(mask)?, block, bags.offsets.get(1).copied())?;
                 with_scratch(mask.len(), |weights: &mut [f32]| {
                     weights.iter_mut().zip(mask).for_each(|(weight, &kept)| *weight = f32::from(u8::from(kept)));
-                    reduce(table, Bags { weights: Some(weights), ..bags }, how, strip)
+                    table.combine(isa, inputs, &Bags { weights: Some(weights), ..bags }, how, strip)
                 })?;
             }
             Work::Count { feature, depth, count } => {
@@ -245,7 +247,7 @@ impl Machine {
             }
             Work::Copy { values } => {
                 let width = strip.width();
-                copy(matrix_rows(inputs.tensor(values)?, block, Some(width))?, width, strip);
+                rows::copy(matrix_rows(inputs.tensor(values)?, block, Some(width))?, width, row_count, strip);
             }
             Work::Product { values, matrix, depth } => {
                 let (from, matrix) = (matrix_rows(inputs.tensor(values)?, block, Some(depth))?, inputs.tensor(matrix)?);
@@ -254,7 +256,7 @@ impl Machine {
                 rows::multiply(from, matrix.values()?, depth, row_count, strip);
             }
             Work::Repeat { result, start } => {
-                copy(earlier[result].get(start..).unwrap_or_default(), self.results[result].1, strip);
+                rows::copy(earlier[result].get(start..).unwrap_or_default(), self.results[result].1, row_count, strip);
             }
         }
         Ok(())
@@ -316,10 +318,10 @@ impl Task {
 }
 
 impl Work {
-    fn new(setup: &Setup, group: &Group, kind: &Kind) -> Result<Self> {
-        Ok(match *kind {
+    fn new(group: &Group, kind: &Kind, copies: &Copies) -> Self {
+        match *kind {
             Kind::Rows { feature, ref table, count } => {
-                Self::Rows { feature, table: BoundTable::new(setup, table)?, count }
+                Self::Rows { feature, table: BoundTable::new(table, copies), count }
             }
             Kind::Combine(ref spec) => {
                 let feature = &group.features[spec.feature];
@@ -334,19 +336,19 @@ impl Work {
                     Combiner::Sqrtn => Divide::ByRoot,
                 };
                 let how = Reduction { skip, divide, filler, zero_filled: spec.zero_empty_rows };
-                let table = BoundTable::new(setup, &spec.table)?;
+                let table = BoundTable::new(&spec.table, copies);
                 Self::Combine { feature: spec.feature, table, how, needs_rows: spec.needs_rows }
             }
             Kind::Pool(Pool { feature, ref table, mask, multiply, mean, epsilon }) => {
                 let skip = if multiply { Skip::Nothing } else { Skip::ZeroWeights };
                 let divide = if mean { Divide::ByTotalPlus(epsilon) } else { Divide::Not };
                 let how = Reduction { skip, divide, filler: None, zero_filled: false };
-                Self::Pool { feature, table: BoundTable::new(setup, table)?, how, mask }
+                Self::Pool { feature, table: BoundTable::new(table, copies), how, mask }
             }
             Kind::Counts { feature, depth } => Self::Count { feature, depth, count: None },
             Kind::OneHot { feature, depth, count } => Self::Count { feature, depth, count: Some(count) },
             Kind::Copy { values, .. } => Self::Copy { values },
             Kind::Product { values, matrix, depth, .. } => Self::Product { values, matrix, depth },
-        })
+        }
     }
 }

@@ -60,7 +60,7 @@ impl Catalog<'_> {
         }
         if let Some([is_reserved, id, others]) = look.op(ids, &["SelectV2"])
             && let Some((raw, value)) = look.either(is_reserved, &["Equal"], |value| look.literal(value))
-            && let Some(id) = look.number(id)
+            && let Some(id) = look.number(id).or((look.op(id, &["ZerosLike"]) == Some([others])).then_some(0))
             && let encoding @ Encoding { reserved: None, .. } = self.encoding_within(others, dense, budget - 1)
             && encoding.raw == raw
         {
@@ -140,6 +140,9 @@ fn wrap(look: Look, ids: Port) -> Option<(Port, Step)> {
 }
 
 fn add(look: Look, ids: Port, dense: bool) -> Option<(Port, Step)> {
+    if let Some((x, [like])) = look.either(ids, ADD, |ones| look.op(ones, &["OnesLike"])) {
+        return (like == x && look.is(ids, DType::I64)).then(|| (x, Step::Add(vec![1])));
+    }
     let (x, (offsets, rank)) =
         look.either(ids, ADD, |offsets| Some((look.fact(offsets).ints()?, look.fact(offsets).rank()?)))?;
     let fits = match (rank, look.fact(x).rank()) {
