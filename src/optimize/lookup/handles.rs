@@ -27,7 +27,7 @@ fn take_handles(rewriter: &mut Rewriter, name: &str, id: NodeId) -> Result<(), R
     let group = rewriter.with_site(id, read).filter(|_| rewriter.is_pure(id)).ok_or(Refusal::Pointless)??;
     let handle = |position: usize| {
         let value = rewriter[id].inputs().get(position)?.node;
-        let is_read = rewriter[value].op() == "ReadVariableOp" && rewriter.is_pure(value);
+        let is_read = rewriter[value].op() == "ReadVariableOp" && rewriter.is_pure(value) && !rewriter[value].pinned;
         rewriter[value].inputs().first().copied().filter(|_| is_read)
     };
     // The shards of a single lookup must all have one type.
