@@ -10,6 +10,8 @@ mod select;
 mod sigmoid;
 mod stitch;
 mod stock;
+#[cfg(test)]
+mod tests;
 
 pub fn register(table: &mut super::Table) {
     action::register(table);

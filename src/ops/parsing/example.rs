@@ -182,7 +182,9 @@ impl Parser {
         let mut pairs = Vec::with_capacity(ragged.len());
         for (index, &(dtype, splits)) in ragged.iter().enumerate() {
             collect(&batch, sparse.len() + dense.len() + index, dtype, &mut column)?;
-            pairs.push([column.values(call.pool, dtype)?, column.splits(call.pool, splits)?]);
+            // A single example has no rows, and TensorFlow gives it no splits.
+            let splits = if rank == 0 { call.pool.alloc(splits, &[0])? } else { column.splits(call.pool, splits)? };
+            pairs.push([column.values(call.pool, dtype)?, splits]);
         }
         output_by_part(call, &pairs)
     }

@@ -6,6 +6,8 @@ mod example;
 mod features;
 mod raw;
 mod sequence;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub fn register(table: &mut super::Table) {

@@ -28,7 +28,7 @@ fn prepare(setup: &Setup) -> Result<Box<dyn Kernel>> {
         let input = call.input(0)?;
         let strings = input.strings()?;
         let length = if call.inputs.len() > 1 {
-            let length = call.input(1)?.int()?;
+            let length = crate::ops::array::scalar_int(call.input(1)?, "the fixed length")?;
             ensure!(length > 0, "the fixed length must be above zero, but is {length}");
             length as usize
         } else {

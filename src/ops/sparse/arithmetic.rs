@@ -147,6 +147,7 @@ fn prepare_reduce(setup: &Setup) -> Result<Box<dyn Kernel>> {
     kernel(move |call| {
         let [indices, values, shape, axes] = call.first()?;
         let (sparse, sizes) = (Sparse::new(indices, values, shape)?, shape.to_shape()?);
+        ensure!(axes.rank() <= 1, "the axes must be a scalar or a vector");
         let axes = resolve_axes(&axes.ints()?, sparse.rank())?;
         let kept: Shape = (0..sizes.len()).filter(|axis| !axes.contains(axis)).collect();
         let coordinates: Vec<i64> =

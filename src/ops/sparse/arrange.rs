@@ -119,6 +119,8 @@ fn split(call: &mut Call, count: i64) -> Result<()> {
     let axis = resolve_axis(scalar_int(axis, "the axis")?, sparse.rank())?;
     let length = sparse.shape[axis];
     ensure!((1..=length).contains(&count), "an axis of size {length} cannot be split into {count} parts");
+    let is_inside = |entry| (0..length).contains(&sparse.at(entry)[axis]);
+    ensure!((0..sparse.count()).all(is_inside), "an entry lies outside the dense shape");
     let (mut start, mut size) = (Sizes::from_elem(0, sparse.rank()), Sizes::from_slice(sparse.shape));
     let mut parts = Vec::new();
     for part in 0..count {
@@ -140,6 +142,7 @@ fn concat(call: &mut Call, axis: i64) -> Result<()> {
     for part in &parts {
         let agrees = part.rank() == shape.len() && (0..shape.len()).all(|at| at == axis || part.shape[at] == shape[at]);
         ensure!(agrees, "the shapes {:?} and {:?} differ on another axis than {axis}", first.shape, part.shape);
+        ensure!(part.shape[axis] >= 0, "the dense shape {:?} has a negative size", part.shape);
         let offset = |position: usize| if position % shape.len() == axis { shape[axis] } else { 0 };
         coordinates.extend(part.indices.iter().enumerate().map(|(position, at)| at.wrapping_add(offset(position))));
         shape[axis] = shape[axis].saturating_add(part.shape[axis]);

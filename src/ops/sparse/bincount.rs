@@ -27,6 +27,9 @@ pub fn register(table: &mut Table) {
                 let [indices, values, shape, size, weights] = call.first()?;
                 let sparse = Sparse::new(indices, values, shape)?;
                 ensure!(sparse.rank() > 0, "the dense shape is empty");
+                let is_inside =
+                    |entry| sparse.at(entry).iter().zip(sparse.shape).all(|(at, &size)| (0..size).contains(at));
+                ensure!((0..sparse.count()).all(is_inside), "an entry lies outside the dense shape");
                 let rows = (sparse.rank() > 1).then_some(shape.to_shape()?[0]);
                 let mut row_ids = (0..sparse.count()).map(|entry| rows.map_or(0, |_| sparse.at(entry)[0] as usize));
                 count(call, rows, &mut row_ids, [values, size, weights], binary)
@@ -52,7 +55,7 @@ pub fn register(table: &mut Table) {
         });
 }
 
-/// Ids from `size` on are left out. With no weights, each id counts as one.
+/// The row ids are in range. Ids from `size` on are left out. With no weights, each id counts as one.
 fn count(
     call: &mut Call,
     rows: Option<usize>,
@@ -67,7 +70,6 @@ fn count(
     let (mut moves, weighs) = (Vec::with_capacity(ids.len()), !binary && !weights.is_empty());
     for (entry, (id, row)) in ids.indices()?.iter().zip(row_ids).enumerate() {
         let Ok(id) = usize::try_from(id) else { bail!("the id {id} is negative") };
-        ensure!(row < rows.unwrap_or(1), "the entry {entry} lies outside the dense shape");
         moves.extend((id < size).then(|| (row * size + id, if weighs { entry } else { 0 })));
     }
     let (one, mut moves) = (cast(call, &Tensor::scalar(1), dtype)?, moves.into_iter());

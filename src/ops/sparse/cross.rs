@@ -143,7 +143,7 @@ impl<'a> Column<'a> {
     }
 
     fn ragged(values: &'a Tensor, splits: &'a Tensor) -> Result<Self> {
-        let splits = RowSplits::within(splits, values.dims::<1>("a ragged column's values")?[0])?;
+        let splits = RowSplits::covering(splits, values.dims::<1>("a ragged column's values")?[0])?;
         Ok(Self { values: Keys::of(values)?, rows: Rows::Ragged(splits), height: splits.rows() as i64 })
     }
 

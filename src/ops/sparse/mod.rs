@@ -6,11 +6,15 @@ mod bincount;
 mod cross;
 mod dense;
 mod fill;
+#[cfg(test)]
+pub mod literals;
 pub mod picking;
 mod ragged;
 mod ragged_to_dense;
 pub mod reshape;
 pub mod segments;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use arrange::{infer_triple, row_coordinates};

@@ -37,6 +37,7 @@ fn from_splits(splits: RowSplits) -> Level {
 }
 
 fn from_row_ids(ids: &Tensor) -> Result<Level> {
+    ensure!(ids.indices()?.iter().is_sorted(), "the row ids are out of order");
     let mut previous = None;
     let item = |id: i64| {
         let place = |row| previous.filter(|&(last, _)| last == row).map_or(0, |(_, place)| place + 1);

@@ -1,13 +1,16 @@
-//! Ops on what outlives one op: variables, hash tables, tensor lists and tensor arrays.
+//! Ops on what outlives one op: variables, hash tables, tensor lists, tensor arrays and optionals.
 
 mod checkpoints;
 mod delegate;
 mod hash_table;
 mod keys;
 mod list;
+mod optionals;
 mod tables;
 mod tensor_arrays;
 mod tensor_lists;
+#[cfg(test)]
+mod tests;
 mod text_file;
 mod updates;
 mod variables;
@@ -18,6 +21,7 @@ pub use text_file::TextFileLayout;
 
 pub fn register(table: &mut super::Table) {
     checkpoints::register(table);
+    optionals::register(table);
     tables::register(table);
     tensor_arrays::register(table);
     tensor_lists::register(table);

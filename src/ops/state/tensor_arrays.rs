@@ -137,8 +137,11 @@ fn prepare_array(setup: &Setup) -> Result<Box<dyn Kernel>> {
     })
 }
 
-/// `items` says what goes where. The flow, which only orders the ops, passes through.
-fn writer(items: fn(&Call) -> Result<Vec<(i64, Tensor)>>) -> Result<Box<dyn Kernel>> {
+/// Elements, each with its index.
+type Items = Vec<(i64, Tensor)>;
+
+/// The flow, which only orders the ops, passes through.
+fn writer(items: fn(&Call) -> Result<Items>) -> Result<Box<dyn Kernel>> {
     kernel(move |call| {
         let mut array = array(call)?;
         items(call)?.into_iter().try_for_each(|(index, item)| array.write(call.pool, index, item))?;

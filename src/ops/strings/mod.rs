@@ -11,6 +11,8 @@ mod re2;
 mod regex;
 mod split;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod unicode;
 
 pub use numbers::parse_numbers;

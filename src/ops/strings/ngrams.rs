@@ -55,7 +55,7 @@ impl NGrams {
     fn run(&self, call: &mut Call) -> Result<()> {
         let [data, splits] = call.first()?;
         let (tokens, mut ngrams, mut ends) = (data.strings()?, call.pool.string_buffer(), vec![0]);
-        for row in RowSplits::covering(splits, tokens.len())?.iter() {
+        for row in RowSplits::covering(splits, data.dims::<1>("the tokens")?[0])?.iter() {
             let before = ngrams.len();
             // With no tokens at all, not even padding is given.
             for &width in self.widths.iter().filter(|_| !tokens.is_empty()) {

@@ -25,9 +25,6 @@ pub struct Format {
 }
 
 impl Format {
-    /// What C++ streams do by default.
-    pub const GENERAL: Self = Self { notation: Notation::Shortest, flag: None, width: 0, precision: 6 };
-
     /// Writes the size of `value`, without its sign, in place of `digits`.
     pub fn float_digits(&self, value: f64, digits: &mut String) {
         digits.clear();

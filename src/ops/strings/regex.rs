@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use regex::bytes::Regex;
 
 use super::re2::compile;
-use super::{is_continuation, measure, scalar, transform};
+use super::{measure, scalar, transform};
 use crate::error::{Result, bail};
 use crate::ops::{Call, Kernel, Setup, Table, kernel, same_shape};
 use crate::tensor::StringBuffer;
@@ -99,10 +99,9 @@ fn prepare_replace(setup: &Setup) -> Result<Box<dyn Kernel>> {
 }
 
 fn replace(regex: &Regex, rewrite: &[Piece], most: usize, text: &[u8], strings: &mut StringBuffer) -> Result<()> {
-    let is_inside_character = |at: usize| at > 0 && text.get(at).copied().is_some_and(is_continuation);
     let (mut done, mut groups) = (0, None);
     for found in
-        regex.find_iter(text).filter(|found| !(found.is_empty() && is_inside_character(found.start()))).take(most)
+        regex.find_iter(text).filter(|found| !(found.is_empty() && is_inside_character(text, found.start()))).take(most)
     {
         strings.write(&text[done..found.start()])?;
         if rewrite.iter().any(|piece| matches!(piece, Piece::Group(_))) {
@@ -119,4 +118,10 @@ fn replace(regex: &Regex, rewrite: &[Piece], most: usize, text: &[u8], strings: 
         done = found.end();
     }
     strings.push(&text[done..])
+}
+
+/// RE2 steps over a whole character after an empty match, and over one byte where the text is not valid UTF-8.
+fn is_inside_character(text: &[u8], at: usize) -> bool {
+    let character = |start: usize| text[start..text.len().min(start + 4)].utf8_chunks().next()?.valid().chars().next();
+    (at.saturating_sub(3)..at).any(|start| character(start).is_some_and(|character| start + character.len_utf8() > at))
 }

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use super::format::write_elements;
-use super::printf::Format;
+use super::numbers::Parse;
+use super::printf::{Format, Notation};
 use super::{produce, scalar};
 use crate::error::{Result, bail, ensure};
 use crate::ops::{Effect, Kernel, Setup, Table, kernel, same_shape, scalars};
-use crate::tensor::{DType, StringBuffer, Tensor};
+use crate::tensor::{DType, StringBuffer, Tensor, dispatch};
 
 pub fn register(table: &mut Table) {
     table
@@ -107,10 +108,28 @@ fn write_scalar(scalar: &Tensor, text: &mut StringBuffer) -> Result<()> {
             text.write(b"\"")
         }
         dtype if dtype.size().is_some() => {
-            let mut digits = StringBuffer::default();
-            write_elements(scalar, &Format::GENERAL, &mut digits)?;
-            text.write(Tensor::from_string_buffer(&[], digits)?.bytes())
+            // A float gets the short precision if that reads back as the same number.
+            let (short, exact) = if dtype == DType::F64 { (15, 17) } else { (6, 9) };
+            let mut written = digits(scalar, short)?;
+            if dtype.is_float() && !reads_back(scalar, written.bytes())? {
+                written = digits(scalar, exact)?;
+            }
+            text.write(written.bytes())
         }
         other => bail!(Unsupported: "{other} cannot be written as text"),
     }
+}
+
+fn digits(scalar: &Tensor, precision: u16) -> Result<Tensor> {
+    let mut digits = StringBuffer::default();
+    write_elements(scalar, &Format { notation: Notation::Shortest, flag: None, width: 0, precision }, &mut digits)?;
+    Tensor::from_string_buffer(&[], digits)
+}
+
+fn reads_back(float: &Tensor, digits: &[u8]) -> Result<bool> {
+    if float.dtype() == DType::F64 {
+        return Ok(f64::parse(digits)? == float.item::<f64>()?);
+    }
+    let value: f32 = dispatch!(float.dtype(), [f32, half::f16, half::bf16], T => float.item::<T>().map(f32::from))?;
+    Ok(f32::parse(digits)? == value)
 }
