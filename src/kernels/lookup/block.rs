@@ -7,14 +7,10 @@ use smallvec::SmallVec;
 use crate::kernels::memory::SharedSlice;
 use crate::kernels::threads::Threads;
 
+type BlockJob<'a> = &'a (dyn Fn(Range<usize>, &mut [&mut [f32]]) + Sync);
+
 /// Calls `job` for each block of `block_rows` rows, with that part of every one of `results`, which all have `rows` rows.
-pub fn for_row_blocks(
-    threads: &Threads,
-    results: &mut [&mut [f32]],
-    rows: usize,
-    block_rows: usize,
-    job: &(dyn Fn(Range<usize>, &mut [&mut [f32]]) + Sync),
-) {
+pub fn for_row_blocks(threads: &Threads, results: &mut [&mut [f32]], rows: usize, block_rows: usize, job: BlockJob) {
     if rows <= block_rows {
         return job(0..rows, results);
     }
@@ -67,4 +63,3 @@ impl<'a> Strip<'a> {
         &mut self.values[row * self.stride + start..][..len]
     }
 }
-

@@ -20,7 +20,7 @@ pub enum Operand {
 /// Inputs and features are numbered across the whole graph here.
 pub struct Catalog<'a> {
     pub look: Look<'a>,
-    /// Whether it also takes vocabularies and crosses, which stock TensorFlow runs better as they are.
+    /// Without this, it takes only safe lookups, and leaves vocabularies and crosses to stock TensorFlow's own ops.
     pub takes_everything: bool,
     operands: Vec<Operand>,
     operand_numbers: FxHashMap<Port, Input>,

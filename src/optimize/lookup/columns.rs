@@ -18,6 +18,7 @@ impl Catalog<'_> {
     pub fn lookup(&mut self, value: Port) -> Option<Kind> {
         let node = self.look.producer(value).filter(|_| self.look.is(value, DType::F32))?;
         match node.op() {
+            op if op != single::SAFE && !self.takes_everything => None,
             "GatherV2" => self.gather(value),
             "OneHot" => {
                 let (ids, depth) = self.one_hot(value)?;

@@ -84,7 +84,8 @@ fn find_roots(catalog: &mut Catalog, order: &[NodeId]) -> Vec<Root> {
 }
 
 fn root_at(catalog: &mut Catalog, value: Port) -> Option<Root> {
-    if !catalog.takes_everything && catalog.look.0[value.node].op() != SAFE {
+    // For stock TensorFlow only a linear model's sum gains from a group, which checks the batch size once.
+    if !catalog.takes_everything && ![SAFE, "AddN"].contains(&catalog.look.0[value.node].op()) {
         return None;
     }
     let result = catalog.result(value)?;
