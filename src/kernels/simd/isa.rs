@@ -25,17 +25,17 @@ pub enum Isa {
 /// Evaluates the body with `$s` bound to the [`Simd`] of `$isa`, compiled for that instruction set.
 macro_rules! with_simd {
     ($isa:expr, |$s:ident| $body:expr) => {{
-        use $crate::kernels::simd::Isa;
+        use $crate::kernels::simd::Isa as AnyIsa;
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
+            AnyIsa::Avx512($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
+            AnyIsa::Avx2($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
             #[cfg(target_arch = "aarch64")]
-            Isa::Neon($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
-            Isa::Portable($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
+            AnyIsa::Neon($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
+            AnyIsa::Portable($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
             #[cfg(test)]
-            Isa::Wide($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
+            AnyIsa::Wide($s) => $crate::kernels::simd::with_simd!(@enter $s, $body),
         }
     }};
     (@enter $s:ident, $body:expr) => {
