@@ -98,7 +98,7 @@ def sharded_retrieval(rng: Random) -> Export:
         return {"scores": scores, "ranked": tf.gather(features["candidates"], order, batch_dims=1)}
 
     def feed(rows: int) -> Feed:
-        tags = [",".join(words(rng, TAGS, rng.integers(1, 4))) for _ in range(rows)]
+        tags = [",".join(words(rng, TAGS, int(rng.integers(1, 4)))) for _ in range(rows)]
         return {"tags": np.array(tags, object), "candidates": np.stack([rng.permutation(40)[:6] for _ in range(rows)])}
 
     return export_estimator(

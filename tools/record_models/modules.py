@@ -37,7 +37,7 @@ def csv_search(rng: Random) -> Export:
 
     def feed(rows: int) -> Feed:
         def line() -> str:
-            query = " ".join(words(rng, QUERIES, rng.integers(1, 5))).title()
+            query = " ".join(words(rng, QUERIES, int(rng.integers(1, 5)))).title()
             return f'" {query}",{rng.integers(30)},{rng.choice(["", "3.25", "100"])}'
 
         return {"lines": np.array([line() for _ in range(rows)], object)}

@@ -15,7 +15,9 @@ WORDS = ["The", "film", "was", "not", "good,", "GREAT!", "bad...", "it's", "naï
 
 
 def sentences(rng: Random, rows: int) -> Feed:
-    return {"text": np.array([" ".join(words(rng, WORDS, rng.integers(1, 12))) for _ in range(rows)], dtype=object)}
+    return {
+        "text": np.array([" ".join(words(rng, WORDS, int(rng.integers(1, 12)))) for _ in range(rows)], dtype=object)
+    }
 
 
 def classifier(rng: Random, body: Callable[[Any], Any], **vectorization: Any) -> Export:
