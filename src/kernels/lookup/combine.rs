@@ -73,7 +73,12 @@ fn combine_on(isa: Isa, first: &Pass, plain: Option<&[f32]>, strip: &mut Strip) 
 }
 
 #[inline(always)]
-fn combine_vectors<'a, S: Simd>(s: S, first: &Pass<'a>, plain: Option<&'a [f32]>, strip: &mut Strip) -> Result<(), BadId> {
+fn combine_vectors<'a, S: Simd>(
+    s: S,
+    first: &Pass<'a>,
+    plain: Option<&'a [f32]>,
+    strip: &mut Strip,
+) -> Result<(), BadId> {
     let width = first.table.width();
     let mut start = 0;
     while start < width {
@@ -282,7 +287,14 @@ mod tests {
     #[test]
     fn an_id_without_a_row_is_reported_unless_skipped() {
         for (width, weights) in [(1, None), (8, None), (8, Some(&[1.0][..]))] {
-            let run = |id, how| combined(Isa::current(), width, Bags { offsets: &[0, 1], ids: &[id], weights, one_each: width == 1 }, how);
+            let run = |id, how| {
+                combined(
+                    Isa::current(),
+                    width,
+                    Bags { offsets: &[0, 1], ids: &[id], weights, one_each: width == 1 },
+                    how,
+                )
+            };
             assert_eq!(run(5, SAFE_MEAN), Err(BadId(5)));
             assert_eq!(run(-1, Reduction { skip: Skip::Nothing, ..SAFE_MEAN }), Err(BadId(-1)));
             assert_eq!(run(-1, Reduction { filler: Some(9), zero_filled: true, ..SAFE_MEAN }), Err(BadId(9)));

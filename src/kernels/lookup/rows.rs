@@ -87,7 +87,9 @@ fn gather_ahead(table: Table, width: usize, ids: &[i64], strip: &mut Strip, adds
         }
         if let Some(&id) = ids.get(position) {
             let from = table.row(id)?;
-            (0..width.min(4 * LINE_FLOATS)).step_by(LINE_FLOATS).for_each(|at| prefetch(from.as_ptr().wrapping_add(at)));
+            (0..width.min(4 * LINE_FLOATS))
+                .step_by(LINE_FLOATS)
+                .for_each(|at| prefetch(from.as_ptr().wrapping_add(at)));
             found[position % AHEAD] = from;
         }
     }

@@ -139,7 +139,22 @@ mod tests {
 
     #[test]
     fn multiplying_agrees_with_dividing() {
-        let edges = [0, 1, 2, 3, 7, 12, 50_001, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32, u64::MAX >> 1, u64::MAX - 1, u64::MAX];
+        let edges = [
+            0,
+            1,
+            2,
+            3,
+            7,
+            12,
+            50_001,
+            (1 << 31) - 1,
+            1 << 31,
+            (1 << 32) - 1,
+            1 << 32,
+            u64::MAX >> 1,
+            u64::MAX - 1,
+            u64::MAX,
+        ];
         for value in edges.into_iter().skip(1) {
             for x in edges {
                 assert_eq!(Divisor::new(value).divide(x), (x / value, x % value), "{x} / {value}");

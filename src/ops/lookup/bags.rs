@@ -186,14 +186,18 @@ impl Scratch {
     fn one_each(&mut self, reader: &Reader, block: &Block) -> Result<Option<Place>> {
         let (values, padding) = match &reader.feature.from {
             Source::Dense { values } => (*values, None),
-            Source::Padded { values, padding } if !reader.is_crossed && reader.feature.weights.is_none() => (*values, Some(padding)),
+            Source::Padded { values, padding } if !reader.is_crossed && reader.feature.weights.is_none() => {
+                (*values, Some(padding))
+            }
             _ => return Ok(None),
         };
         let (tensor, start) = (block.inputs.tensor(values)?, self.ids.len());
         if !block.flat && !matches!(*tensor.shape(), [rows, 1] if rows == block.batch) {
             return Ok(None);
         }
-        let Some(padding) = padding else { return self.ids_of(reader, block.inputs, values, block.rows.clone()).map(Some) };
+        let Some(padding) = padding else {
+            return self.ids_of(reader, block.inputs, values, block.rows.clone()).map(Some);
+        };
         reader.encode(block.inputs, tensor, block.rows.clone(), &mut self.ids)?;
         replace_matches(tensor, block.rows.clone(), padding, -1, &mut self.ids[start..])?;
         Ok(Some(Place::Scratch(start..self.ids.len())))

@@ -45,7 +45,10 @@ impl Reader {
             }
             ids.iter_mut().enumerate().for_each(|(position, id)| *id = step.apply(*id, position));
         }
-        self.feature.reserved.as_ref().map_or(Ok(()), |reserved| replace_matches(values, range, &reserved.value, reserved.id, ids))
+        self.feature
+            .reserved
+            .as_ref()
+            .map_or(Ok(()), |reserved| replace_matches(values, range, &reserved.value, reserved.id, ids))
     }
 
     #[inline(always)]
@@ -59,7 +62,13 @@ impl Reader {
                     Key::Bytes(text) => fingerprint64(text) as i64,
                 })
             }
-            Some(Encoder::Hash { .. }) => map(values, range, ids, #[inline(always)] |key| self.buckets.of_key(key)),
+            Some(Encoder::Hash { .. }) => map(
+                values,
+                range,
+                ids,
+                #[inline(always)]
+                |key| self.buckets.of_key(key),
+            ),
             Some(Encoder::Vocabulary { keys, ids: known, default, unknown }) => {
                 let (keys, known) = (inputs.tensor(keys)?, inputs.tensor(known)?);
                 let (wanted, found) = (keys.dtype(), values.dtype());
@@ -69,9 +78,7 @@ impl Reader {
                 ensure!(count == known.len(), "the vocabulary has {count} keys, but {} ids", known.len());
                 map(values, range, ids, |key| {
                     match (vocabulary.find(key).map_or(default, |at| known.get(at)), unknown) {
-                        (id, Some(unknown)) if id == default => {
-                            self.buckets.of_key(key).wrapping_add(unknown.first)
-                        }
+                        (id, Some(unknown)) if id == default => self.buckets.of_key(key).wrapping_add(unknown.first),
                         (id, _) => id,
                     }
                 })
@@ -98,7 +105,13 @@ fn map(values: &Tensor, range: Range<usize>, ids: &mut Vec<i64>, id_of: impl Fn(
 
 /// Puts `id` in place of the id of each element in `range` that equals `literal`.
 #[inline]
-pub fn replace_matches(values: &Tensor, range: Range<usize>, literal: &Literal, id: i64, ids: &mut [i64]) -> Result<()> {
+pub fn replace_matches(
+    values: &Tensor,
+    range: Range<usize>,
+    literal: &Literal,
+    id: i64,
+    ids: &mut [i64],
+) -> Result<()> {
     let mut ids = ids.iter_mut();
     for_each_match(values, range, literal, |equal| {
         ids.next().into_iter().for_each(|own| *own = std::hint::select_unpredictable(equal, id, *own));

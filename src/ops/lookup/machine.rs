@@ -181,7 +181,8 @@ impl Machine {
         let threads = call.threads.for_work(ids.saturating_mul(WORK_PER_ID));
         let row_floats: usize = self.results.iter().map(|(_, len)| len).sum();
         let has_long_bags = ids / whole.batch > 4 * self.readers.len();
-        let block_rows = (BLOCK_FLOATS / row_floats).max(if has_long_bags { LONG_BAG_BLOCK_ROWS } else { FEWEST_BLOCK_ROWS });
+        let block_rows =
+            (BLOCK_FLOATS / row_floats).max(if has_long_bags { LONG_BAG_BLOCK_ROWS } else { FEWEST_BLOCK_ROWS });
         let blocks = whole.batch.div_ceil(block_rows).next_multiple_of(threads.count());
         let failed = AtomicBool::new(false);
         for_row_blocks(threads, results, whole.batch, whole.batch.div_ceil(blocks), &|rows, results| {

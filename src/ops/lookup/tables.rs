@@ -44,8 +44,12 @@ impl Copies {
             let add = |spent: usize| Some(spent + size_of_val(values)).filter(|&total| total <= MOST_COPIED_BYTES);
             spent.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
         };
-        let mut shards: Vec<Input> =
-            group.columns.iter().filter_map(|column| column.is.table()).flat_map(|table| table.shards.clone()).collect();
+        let mut shards: Vec<Input> = group
+            .columns
+            .iter()
+            .filter_map(|column| column.is.table())
+            .flat_map(|table| table.shards.clone())
+            .collect();
         shards.sort_unstable();
         shards.dedup();
 
@@ -58,7 +62,8 @@ impl Copies {
                 let name = format_smolstr!("graphfuse//table at {:p} of {}", values.as_ptr(), values.len());
                 let copy = || (tensor.clone(), may_copy(values).then(|| lay_out(&[(values, 0)], values.len())));
                 let shared = resources.get_or_create(&name, copy)?;
-                copies.extend(shared.1.clone().map(|buffer| (shard, (Copied { buffer, range: 0..values.len() }, width))));
+                copies
+                    .extend(shared.1.clone().map(|buffer| (shard, (Copied { buffer, range: 0..values.len() }, width))));
             } else if may_copy(values) {
                 small.push((shard, width, (values, small_len)));
                 small_len += values.len().next_multiple_of(LINE_FLOATS);
