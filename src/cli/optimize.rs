@@ -66,6 +66,8 @@ impl Optimize {
             console.progress("Optimizing", || model.optimize(&options)).map(|(model, report)| (model, report, None))?
         };
         console.progress("Writing the model", || format::save(&optimized, &self.output))?;
+        // The process is about to end, and freeing a large graph node by node takes as long as writing it.
+        std::mem::forget(optimized);
 
         if let (Some(path), Some(form)) = (&self.report, form) {
             let (model_name, listings) = (&self.model.display().to_string(), &Catalog::load(&options)?.listings());

@@ -16,7 +16,7 @@ pub use guard::Guard;
 pub use names::split_tensor_name;
 pub use node::{Extra, Node, Reader};
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::ops::{Attrs, Builder, Fact};
 pub use crate::ops::{NodeId, Port};
 
@@ -26,9 +26,11 @@ const MOST_FURTHER_OUTPUTS: usize = 1 << 22;
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     nodes: Vec<Option<Box<Node>>>,
+    /// It may still name removed nodes: in a large graph, taking a name out costs as much as the rest of a rewrite.
     by_name: FxHashMap<SmolStr, NodeId>,
     /// The last number that made each taken name unique.
     suffixes: FxHashMap<SmolStr, u32>,
+    len: usize,
     symbols: u32,
     further_outputs: usize,
 }
@@ -51,11 +53,11 @@ impl std::ops::IndexMut<NodeId> for Graph {
 
 impl Graph {
     pub fn len(&self) -> usize {
-        self.by_name.len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_name.is_empty()
+        self.len == 0
     }
 
     /// One more than the greatest id so far: the length of a table that has an entry for each node.
@@ -88,10 +90,10 @@ impl Graph {
         let outputs = node.def.map_or(Ok(0), |def| def.total_len(&def.outputs, &node.attrs));
         let outputs =
             outputs.and_then(|count| self.reserve_outputs(count).map(|()| count)).map_err(|e| node.blame(e))?;
-        match self.by_name.entry(node.name.clone()) {
-            std::collections::hash_map::Entry::Occupied(_) => bail!("two nodes are named `{}`", node.name),
-            vacant => vacant.or_insert(id),
-        };
+        let holder = self.by_name.entry(node.name.clone()).or_insert(id);
+        ensure!(self.nodes.get(holder.index()).is_none_or(Option::is_none), "two nodes are named `{}`", node.name);
+        *holder = id;
+        self.len += 1;
         let mut node = Box::new(node);
         node.outputs.resize_with(outputs, Default::default);
         self.nodes.push(Some(node));
@@ -131,9 +133,8 @@ impl Graph {
     pub fn remove(&mut self, id: NodeId) -> Box<Node> {
         debug_assert!(self[id].dependents().next().is_none(), "{} is still read", self[id].name);
         self.disconnect(id);
-        let node = self.nodes[id.index()].take().expect("the node is in the graph");
-        self.by_name.remove(&node.name);
-        node
+        self.len -= 1;
+        self.nodes[id.index()].take().expect("the node is in the graph")
     }
 
     /// Removes every node that no root depends on, and returns how many there were.

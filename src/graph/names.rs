@@ -13,7 +13,7 @@ pub fn split_tensor_name(name: &str) -> (&str, usize) {
 
 impl Graph {
     pub fn find(&self, name: &str) -> Option<NodeId> {
-        self.by_name.get(name).copied()
+        self.by_name.get(name).copied().filter(|&id| self.get(id).is_some())
     }
 
     /// Like [`Self::find`], with an error that lists the near names.
@@ -41,14 +41,14 @@ impl Graph {
 
     /// `wanted`, or `wanted_1` and so on if that is taken.
     pub fn unused_name(&mut self, wanted: &str) -> SmolStr {
-        if !self.by_name.contains_key(wanted) {
+        if self.find(wanted).is_none() {
             return wanted.into();
         }
         let suffix = self.suffixes.entry(wanted.into()).or_default();
         loop {
             *suffix += 1;
             let name = format_smolstr!("{wanted}_{suffix}");
-            if !self.by_name.contains_key(&name) {
+            if self.by_name.get(&name).is_none_or(|id| self.nodes[id.index()].is_none()) {
                 return name;
             }
         }

@@ -132,6 +132,7 @@ impl Graph {
         let mut new_ids = vec![NodeId(0); self.id_bound()];
         order.iter().enumerate().for_each(|(position, id)| new_ids[id.index()] = NodeId(position as u32));
         let renumber = |id: &mut NodeId| *id = new_ids[id.index()];
+        self.by_name.retain(|_, id| self.nodes[id.index()].is_some());
         self.nodes = order.iter().map(|id| self.nodes[id.index()].take()).collect();
         for node in self.nodes.iter_mut().flatten() {
             node.inputs.iter_mut().for_each(|Port { node, .. }| renumber(node));

@@ -95,10 +95,7 @@ impl Pipeline {
 
     fn run_step(&self, step: &Step, rewriter: &mut Rewriter, context: &mut Context, fuel: &Fuel) -> Result<()> {
         step.sweeps.iter().for_each(|sweep| sweep(rewriter, context));
-        let starts = rewriter.nodes().filter(|(_, node)| !step.visitors(node.op()).is_empty());
-        for id in starts.map(|(id, _)| id).collect::<Vec<_>>() {
-            rewriter.enqueue(id);
-        }
+        rewriter.enqueue_where(|node| !step.visitors(node.op()).is_empty());
         while let Some((id, touched)) = rewriter.next_due() {
             if touched && !std::ptr::eq(step, &self.normalize) {
                 self.normalize.visit(rewriter, context, id);

@@ -5,10 +5,10 @@ use std::collections::BinaryHeap;
 use std::ops::Deref;
 
 use super::{Journal, Patch};
-use crate::graph::{Graph, NodeId, Port};
+use crate::graph::{Graph, Node, NodeId, Port};
 use crate::ops::{Effect, Target};
 
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Due {
     #[default]
     No,
@@ -24,6 +24,8 @@ pub struct Rewriter<'a> {
     pub target: Target,
     /// Lowest level first, so that a node with many inputs is visited once, after all of them.
     queue: BinaryHeap<Reverse<(u64, NodeId)>>,
+    /// The nodes that a stage starts with, lowest level last. They are too many to sift through the heap.
+    planned: Vec<(u64, NodeId)>,
     due: Vec<Due>,
     /// For each node, a hash of the set of entry points that need it. It is empty if there is only one.
     demand: Vec<u64>,
@@ -40,7 +42,7 @@ impl Deref for Rewriter<'_> {
 impl<'a> Rewriter<'a> {
     /// The graph has been analyzed.
     pub fn new(graph: &'a mut Graph, journal: &'a mut Journal, target: Target) -> Self {
-        Self { graph, journal, target, queue: BinaryHeap::new(), due: Vec::new(), demand: Vec::new() }
+        Self { graph, journal, target, queue: BinaryHeap::new(), planned: Vec::new(), due: Vec::new(), demand: Vec::new() }
     }
 
     /// Starts a change on behalf of the rule or pass `name`. New nodes are named after `root`.
@@ -92,13 +94,26 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub fn enqueue(&mut self, id: NodeId) {
-        self.mark(id, Due::Visit);
+    /// Queues every node that `is_wanted`.
+    pub fn enqueue_where(&mut self, is_wanted: impl Fn(&Node) -> bool) {
+        self.due.resize(self.graph.id_bound(), Due::No);
+        for (id, node) in self.graph.nodes() {
+            if self.due[id.index()] == Due::No && is_wanted(node) {
+                self.due[id.index()] = Due::Visit;
+                self.planned.push((node.level(), id));
+            }
+        }
+        self.planned.sort_unstable_by_key(|&entry| Reverse(entry));
     }
 
     /// Queues a node whose sources changed.
     pub fn touch(&mut self, id: NodeId) {
-        self.mark(id, Due::Refresh);
+        if self.due.len() <= id.index() {
+            self.due.resize(self.graph.id_bound(), Due::No);
+        }
+        if std::mem::replace(&mut self.due[id.index()], Due::Refresh) == Due::No {
+            self.queue.push(Reverse((self.graph[id].level(), id)));
+        }
     }
 
     pub fn touch_dependents(&mut self, id: NodeId) {
@@ -106,23 +121,11 @@ impl<'a> Rewriter<'a> {
         dependents.into_iter().for_each(|dependent| self.touch(dependent));
     }
 
-    fn mark(&mut self, id: NodeId, due: Due) {
-        if self.due.len() <= id.index() {
-            self.due.resize(self.graph.id_bound(), Due::No);
-        }
-        let state = &mut self.due[id.index()];
-        if *state == Due::No {
-            self.queue.push(Reverse((self.graph[id].level(), id)));
-        }
-        if *state < due {
-            *state = due;
-        }
-    }
-
     /// The next queued node with its facts up to date, and whether it was touched.
     pub fn next_due(&mut self) -> Option<(NodeId, bool)> {
         loop {
-            let Reverse((_, id)) = self.queue.pop()?;
+            let is_next = |planned: &mut (u64, NodeId)| self.queue.peek().is_none_or(|touched| *planned < touched.0);
+            let (_, id) = self.planned.pop_if(is_next).or_else(|| self.queue.pop().map(|touched| touched.0))?;
             let touched = std::mem::take(&mut self.due[id.index()]) == Due::Refresh;
             if self.graph.get(id).is_some() {
                 if touched && self.graph.refresh(id) {
@@ -183,6 +186,6 @@ impl<'a> Rewriter<'a> {
 }
 
 /// Whether a node goes once nothing depends on it. Callers may still feed an input that is no longer read.
-pub(super) fn is_removable(node: &crate::graph::Node) -> bool {
+pub(super) fn is_removable(node: &Node) -> bool {
     !node.pinned && node.effect() != Effect::Input
 }

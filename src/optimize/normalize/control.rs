@@ -9,6 +9,9 @@ use crate::rewrite::Rewriter;
 
 pub const NAME: &str = "remove_control_edges";
 
+/// So many of the control inputs after one are asked whether they make it needless, which keeps the pass linear.
+const MOST_LOOKED_AHEAD: usize = 32;
+
 pub fn visit(rewriter: &mut Rewriter, _: &mut Context, id: NodeId) {
     if rewriter[id].controls().is_empty() || rewriter[id].op() == "ControlTrigger" {
         return;
@@ -19,7 +22,10 @@ pub fn visit(rewriter: &mut Rewriter, _: &mut Context, id: NodeId) {
     let mut guard = inputs.iter().fold(Guard::default(), |guard, &input| guard.and(&rewriter.guard(input)));
     let (mut position, mut has_changed) = (0, false);
     while let Some(&source) = rewriter[id].controls().get(position) {
-        let is_idle = !rewriter[source].follows_effects() && guard.implies(rewriter.node_guard(source));
+        let later = rewriter[id].controls()[position + 1..].iter().take(MOST_LOOKED_AHEAD);
+        let later = later.filter(|_| !rewriter[id].is_merge());
+        let by_others = || later.fold(guard.clone(), |guard, &other| guard.and(rewriter.node_guard(other)));
+        let is_idle = !rewriter[source].follows_effects() && by_others().implies(rewriter.node_guard(source));
         let replacements =
             if is_idle || read.contains(&source) { Some(SmallVec::new()) } else { bypass(rewriter, source) };
         let Some(replacements) = replacements.filter(|_| rewriter.record(NAME, id)) else {
