@@ -11,6 +11,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -120,7 +121,7 @@ def answers(folder: Path) -> dict[str, np.ndarray]:
 
 
 def main() -> None:
-    recorded = {}
+    recorded: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         # A relative name, since it ends up in the name of the table.
         vocabulary = Path("cities.txt")
