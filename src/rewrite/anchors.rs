@@ -30,13 +30,17 @@ pub(super) fn find(graph: &Graph, old: NodeId, kept: &[Port], guard: &Guard) -> 
     let (mut seen, mut pending) = (FxHashSet::default(), vec![old]);
     while let Some(id) = pending.pop() {
         let node = &graph[id];
-        let data = node.inputs().iter().filter(|&&input| !graph.guard(input).is_never());
-        let controls = node.controls().iter().filter(|&&source| !graph.node_guard(source).is_never());
-        for (source, input) in
-            data.map(|input| (input.node, Some(*input))).chain(controls.map(|&source| (source, None)))
-        {
-            let needs_side =
-                |&input: &Port| graph.guard(input) != *graph.node_guard(source) && !guard.implies(&graph.guard(input));
+        let data = node.inputs().iter().map(|input| (input.node, Some(*input)));
+        for (source, input) in data.chain(node.controls().iter().map(|&source| (source, None))) {
+            // A dead node does nothing, but what comes before its branch still runs.
+            if graph.node_guard(source).is_never() {
+                pending.extend((graph[source].follows_effects() && seen.insert(source)).then_some(source));
+                continue;
+            }
+            let needs_side = |&input: &Port| {
+                let side = graph.guard(input);
+                side != *graph.node_guard(source) && !side.is_never() && !guard.implies(&side)
+            };
             if let Some(side) = input.filter(needs_side) {
                 let is_pivot = id != old && node.op() == "Identity" && node.controls().is_empty();
                 let anchor = if is_pivot { Anchor::Node(id) } else { Anchor::Side(side) };

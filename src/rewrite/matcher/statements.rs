@@ -157,6 +157,12 @@ impl<'g> Search<'g> {
             }
             (_, Err(Stop::Unbound)) if self.overlooked.is_some() => next(self),
             (_, outcome) => {
+                // The miss is shown at a node that the condition is about.
+                expr.walk(&mut |part| {
+                    if let Some(Some(Val::Port(port))) = part.name().map(|slot| &self.bindings[slot]) {
+                        self.current = port.node;
+                    }
+                });
                 let found = |search: &mut Self| match (statement, outcome) {
                     (_, Err(Stop::Mistake(cause))) => format!("a mistake in the rule: {cause}"),
                     (Statement::Define(..), _) => "no such node among the readers".into(),
