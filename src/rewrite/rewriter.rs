@@ -42,7 +42,15 @@ impl Deref for Rewriter<'_> {
 impl<'a> Rewriter<'a> {
     /// The graph has been analyzed.
     pub fn new(graph: &'a mut Graph, journal: &'a mut Journal, target: Target) -> Self {
-        Self { graph, journal, target, queue: BinaryHeap::new(), planned: Vec::new(), due: Vec::new(), demand: Vec::new() }
+        Self {
+            graph,
+            journal,
+            target,
+            queue: BinaryHeap::new(),
+            planned: Vec::new(),
+            due: Vec::new(),
+            demand: Vec::new(),
+        }
     }
 
     /// Starts a change on behalf of the rule or pass `name`. New nodes are named after `root`.
