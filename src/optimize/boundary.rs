@@ -81,7 +81,10 @@ impl Boundary {
 
         let mut edge = Edge { entry_points: Vec::new(), markers: BTreeMap::new(), pinned, original };
         for ports in fetches {
-            let markers = ports.into_iter().map(|port| edge.mark(graph, port, skips_copies)).collect::<Result<_>>()?;
+            let markers = ports
+                .iter()
+                .map(|&port| edge.mark(graph, port, skips_copies.then_some(&ports)))
+                .collect::<Result<_>>()?;
             edge.entry_points.push(markers);
         }
         graph.prune(edge.entry_points.iter().flatten().chain(&edge.pinned).copied());
@@ -91,17 +94,27 @@ impl Boundary {
 }
 
 impl Edge {
-    fn mark(&mut self, graph: &mut Graph, port: Port, skips_copies: bool) -> Result<NodeId> {
+    /// With `together`, the ports that are fetched along with this one, a copy that only names them is looked through.
+    fn mark(&mut self, graph: &mut Graph, port: Port, together: Option<&Vec<Port>>) -> Result<NodeId> {
         let (node, index) = (&graph[port.node], port.index as usize);
         let markers = self.markers.entry(node.name().clone()).or_default();
         if let Some(&marker) = markers.get(&index) {
             return Ok(marker);
         }
-        let is_only_a_name = skips_copies && node.op() == "Identity" && node.controls().is_empty() && !node.pinned;
+        let is_filler = |input: &Port| graph[input.node].op() == "Const" && graph[input.node].controls().is_empty();
+        let hides_nothing = |together: &Vec<Port>| {
+            node.inputs()
+                .iter()
+                .enumerate()
+                .all(|(at, input)| together.contains(&port.node.port(at)) || is_filler(input))
+        };
+        let is_copy = matches!(node.op(), "Identity" | "IdentityN") && node.controls().is_empty() && !node.pinned;
+        let is_only_a_name = is_copy && together.is_some_and(hides_nothing);
         // A copy of a variable is a reading of it, and a copy of an unknown op's output is all that gives its type.
         let is_plain =
             |source: &&Port| graph[source.node].def().is_some_and(|def| def.outputs.iter().all(|arg| !arg.is_ref));
-        let source = node.inputs().first().filter(|_| is_only_a_name).filter(is_plain).map_or(port, |&source| source);
+        let source =
+            node.inputs().get(index).filter(|_| is_only_a_name).filter(is_plain).map_or(port, |&source| source);
         let marker = Node::new(graph.unused_name("_fetched"), "_Retval", Attrs::new());
         let marker = graph.insert(marker)?;
         graph.push_input(marker, source)?;

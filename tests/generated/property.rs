@@ -20,7 +20,8 @@ pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, St
     let run = |session: &Session| requests.iter().map(|request| session.run(request.clone())).collect::<Vec<_>>();
     let expected = run(&original);
     let is_random = case.model.graph.nodes().any(|(_, node)| node.op().starts_with("Random"));
-    let is_valid = expected.iter().any(Result::is_ok) && (!is_random || recipe.seed < shapes.len() as u64);
+    let is_valid = requests.iter().zip(&expected).any(|(request, result)| result.is_ok() && !skips(request))
+        && (!is_random || recipe.seed < shapes.len() as u64);
     if !is_valid && recipe.seed >= shapes.len() as u64 {
         return Ok(None);
     }
@@ -48,7 +49,7 @@ pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, St
         let found = run(&Session::unoptimized(&loaded, &options).map_err(failed("planning"))?);
         for ((request, expected), found) in requests.iter().zip(&expected).zip(&found) {
             let rules = || report.rewrites().map(|rule| rule.0).collect::<Vec<_>>().join(" ");
-            agree(expected, found, &optimized)
+            agree(expected, found, &optimized, skips(request))
                 .map_err(|failure| format!("{target}: {failure}\n# after {}\n# for {request:?}", rules()))?;
         }
         if let Some(folder) = std::env::var_os("EXPORT") {
@@ -59,7 +60,11 @@ pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, St
     Ok(Some(fired))
 }
 
-fn agree(expected: &Result<Outputs>, found: &Result<Outputs>, optimized: &Model) -> Result<(), String> {
+fn skips(request: &Feed) -> bool {
+    request.contains(&("skips".into(), graphfuse::Tensor::scalar(true)))
+}
+
+fn agree(expected: &Result<Outputs>, found: &Result<Outputs>, optimized: &Model, skips: bool) -> Result<(), String> {
     match (expected, found) {
         (Ok(expected), Ok(found)) => {
             expected.iter().zip(found.iter()).try_for_each(|((name, expected), (_, found))| {
@@ -70,20 +75,22 @@ fn agree(expected: &Result<Outputs>, found: &Result<Outputs>, optimized: &Model)
             })
         }
         (Ok(_), Err(error)) => Err(format!("a new error: {error}")),
-        (Err(error), Ok(_)) if !may_vanish(error, optimized) => Err(format!("an error vanished: {error}")),
+        (Err(error), Ok(_)) if !may_vanish(error, optimized, skips) => Err(format!("an error vanished: {error}")),
         _ => Ok(()),
     }
 }
 
 /// An error may go with a value that nothing needs any more, but not out of a check or a fusion.
-fn may_vanish(error: &Error, optimized: &Model) -> bool {
+///
+/// Where a request `skips` a branch, no output needs what is computed for that branch alone.
+fn may_vanish(error: &Error, optimized: &Model, skips: bool) -> bool {
     let Some(failed) = error.node() else { return false };
     let bodies = optimized.functions.values().map(|function| function.body());
     let mut nodes = bodies.chain([&optimized.graph]).flat_map(|graph| graph.nodes()).map(|(_, node)| node);
     let is_fused = |node: &graphfuse::internal::graph::Node| node.def().is_some_and(|def| def.expand.is_some());
     let is_in_a_fusion = nodes.any(|node| is_fused(node) && node.origins.iter().any(|origin| origin.ends_with(failed)));
     matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Limit)
-        || !(is_in_a_fusion || failed.contains("assertion"))
+        || !((is_in_a_fusion && !skips) || failed.contains("assertion"))
 }
 
 /// A request that fails has no results file.

@@ -89,6 +89,12 @@ fn weights_per_run(node: &Node, weights: &Fact, channels: usize) -> Option<usize
     (has_channels_last(node) && !is_grouped && run > 0).then_some(run)
 }
 
+/// A grouped convolution's bias stays an AddV2; the rule `spell_out_after_groups` says why.
+fn has_groups(graph: &Graph, layer: NodeId) -> bool {
+    let depth = |input: usize, axis| graph.fact(graph[layer].inputs()[input]).dim(axis).known();
+    graph[layer].op() == "Conv2D" && depth(0, -1).zip(depth(1, 2)).is_some_and(|(all, per_group)| all != per_group)
+}
+
 /// Whether a node only moves whole pixels about.
 fn keeps_channels(graph: &Graph, node: &Node, channels: usize) -> bool {
     let input = || graph.fact(node.inputs()[0]);
@@ -144,7 +150,8 @@ pub fn fold(rewriter: &mut Rewriter, id: NodeId) -> Option<()> {
     let (mut affine, _) = Affine::of(graph, id).filter(|found| found.1 == input)?;
     let (biases, movers): (Vec<NodeId>, Vec<NodeId>) = between.into_iter().partition(|&id| graph[id].op() == "BiasAdd");
     let reads_statistics = graph.outputs(id).skip(1).any(|output| !graph.readers(output).is_empty());
-    if reads_statistics || (last.op() == "BiasAdd" && biases.is_empty()) {
+    let is_bias = last.op() == "BiasAdd" || (last.op() == "AddV2" && has_groups(graph, value.node));
+    if reads_statistics || (is_bias && biases.is_empty()) {
         return None;
     }
     for bias in biases {
