@@ -7,7 +7,7 @@ mod expand;
 mod fact;
 mod kernel;
 #[cfg(test)]
-mod listing;
+mod listing_test;
 #[cfg(test)]
 mod recorded;
 pub mod signature;

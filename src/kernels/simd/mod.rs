@@ -1,6 +1,6 @@
 //! One small trait over the vector units, so that each kernel is written once.
 //!
-//! A kernel is an `#[inline(always)]` function that is generic over [`Simd`], entered through [`with_simd!`]:
+//! A kernel is an `#[inline(always)]` function that is generic over [`Simd`], entered through `with_simd!`:
 //! `with_simd!(isa, |s| add_rows(s, a, b))`. Everything between the macro and the vector operations must be inlined,
 //! closures included, or it is compiled without the instruction set and runs many times slower. For the same reason the
 //! macro goes inside a thread's task, not around it.

@@ -130,6 +130,6 @@ fn reads_back(float: &Tensor, digits: &[u8]) -> Result<bool> {
     if float.dtype() == DType::F64 {
         return Ok(f64::parse(digits)? == float.item::<f64>()?);
     }
-    let value: f32 = dispatch!(float.dtype(), [f32, half::f16, half::bf16], T => float.item::<T>().map(f32::from))?;
+    let value: f32 = dispatch!(float.dtype(), float, T => float.item::<T>().map(num_traits::AsPrimitive::<f32>::as_))?;
     Ok(f32::parse(digits)? == value)
 }

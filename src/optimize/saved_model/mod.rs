@@ -1,8 +1,8 @@
 //! Takes a model through the optimizer together with its state and its container.
 //!
-//! [`usage`] finds which variables and tables the callers change, and [`state`] turns the rest into facts. A model then
-//! leaves as one graph ([`single`]), as a SavedModel whose signatures lie in its main graph ([`flat`]), or as a TF2
-//! export whose signatures are functions ([`functions`]).
+//! `usage` finds which variables and tables the callers change, and `state` turns the rest into facts. A model then
+//! leaves as one graph (`single`), as a SavedModel whose signatures lie in its main graph (`flat`), or as a TF2
+//! export whose signatures are functions (`functions`).
 
 mod flat;
 mod functions;
