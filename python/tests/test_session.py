@@ -194,3 +194,21 @@ def test_a_session_pickles_as_its_path_and_options(lookup_file, monkeypatch):
 def test_a_session_of_a_graph_in_memory_pickles_too():
     model, _ = graphfuse.optimize(graphs.pooled_lookup(), outputs=["rows", "pooled"])
     assert list(pickle.loads(pickle.dumps(graphfuse.Session(model))).run({"ids": IDS})) == ["rows", "pooled"]
+
+
+def test_what_a_session_keeps_does_not_follow_the_callers_array():
+    x = np.ones(1, np.float32)
+    swap = (
+        graphs.placeholder("x", "float32", [1])
+        + graphs.constant("first", x)
+        + graphs.node("stored", "VariableV2", dtype="float32", shape=f"shape {{ {graphs.shape([1])} }}")
+        + graphs.node("init_all_tables", "Assign", "stored", "first", T="float32")
+        + graphs.node("old", "Neg", "stored", T="float32")
+        + graphs.node("store", "Assign", "stored", "x", "^old", T="float32")
+        + graphs.node("y", "Neg", "old", "^store", T="float32")
+    ).encode()
+    storing = graphfuse.Session(swap, outputs="y", optimize=False)
+    pinned = graphfuse.Session(graphs.echo("float32"), set={"x": x})
+    storing.run({"x": x})
+    x[0] = 2
+    assert storing.run({"x": x})["y"] == pinned.run()["y"] == 1

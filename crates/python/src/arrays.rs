@@ -113,6 +113,14 @@ fn read_objects(array: &Bound<PyUntypedArray>) -> graphfuse::Result<Option<Tenso
     Tensor::from_string_buffer(array.shape(), strings).map(Some)
 }
 
+/// The tensor in memory that nothing else can change.
+pub fn unshared(tensor: Tensor) -> graphfuse::Result<Tensor> {
+    match tensor.dtype() {
+        dtype if dtype == DType::String || tensor.is_writable() => Ok(tensor),
+        dtype => Tensor::copy_from_bytes(dtype, tensor.shape(), tensor.bytes()),
+    }
+}
+
 /// An array that the caller may keep and write to. Strings become `bytes` objects, and bfloat16 becomes float32.
 pub fn to_array(py: Python, tensor: Tensor) -> Outcome<Bound<PyAny>> {
     if let Ok(strings) = tensor.byte_strings() {
@@ -121,9 +129,8 @@ pub fn to_array(py: Python, tensor: Tensor) -> Outcome<Bound<PyAny>> {
     }
     let mut tensor = match tensor.dtype() {
         DType::BF16 => convert_to(tensor, DType::F32)?,
-        _ if tensor.is_writable() => tensor,
-        // It is a weight, a feed or another output too.
-        dtype => Tensor::copy_from_bytes(dtype, tensor.shape(), tensor.bytes())?,
+        // It may be a weight, a feed or another output too.
+        _ => unshared(tensor)?,
     };
     let descriptor = descriptor(py, tensor.dtype())?.into_dtype_ptr();
     let mut dims: Vec<npy_intp> = tensor.shape().iter().map(|&size| size as npy_intp).collect();

@@ -4,7 +4,7 @@ use graphfuse::{Limits, LoadOptions, OptimizeOptions, Selection, SessionOptions,
 use graphfuse_tensorflow::plugin::Settings;
 use pyo3::prelude::*;
 
-use crate::arrays::to_tensor;
+use crate::arrays::{to_tensor, unshared};
 use crate::errors::Outcome;
 
 /// Sets each named field from the item of the same name.
@@ -39,9 +39,12 @@ pub fn selection(items: &Bound<PyAny>) -> Outcome<Selection> {
     Ok(selection)
 }
 
+/// These are kept beyond the call, so they are copied.
 fn named_tensors(values: Vec<(String, Bound<PyAny>)>) -> Outcome<Vec<(String, Tensor)>> {
-    let convert =
-        |(name, value)| Ok((String::clone(&name), to_tensor(&value, None, &|| format!("the value for `{name}`"))?));
+    let convert = |(name, value): (String, _)| {
+        let tensor = to_tensor(&value, None, &|| format!("the value for `{name}`"))?;
+        Ok((name, unshared(tensor)?))
+    };
     values.into_iter().map(convert).collect()
 }
 

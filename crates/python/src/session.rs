@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use graphfuse::internal::ops::{self, Effect};
 use graphfuse::{Error, ErrorKind, RunOptions, Tensor, TensorInfo};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::arrays::{to_array, to_tensor};
+use crate::arrays::{to_array, to_tensor, unshared};
 use crate::errors::Outcome;
 use crate::model::Model;
 use crate::{interrupt, options};
@@ -23,6 +24,8 @@ pub struct Session {
     /// The position of each input by its key. Python keeps a string's hash, so this is faster than a map of our own.
     positions: Py<PyDict>,
     output_names: Vec<Py<PyString>>,
+    /// Whether a run may store a feed in a variable, where the caller's later changes to the array must not reach it.
+    may_keep_feeds: bool,
 }
 
 #[pymethods]
@@ -40,7 +43,10 @@ impl Session {
         let positions: HashMap<&str, usize> = session.inputs().iter().map(TensorInfo::name).zip(0..).collect();
         let positions = positions.into_pyobject(py)?.unbind();
         let output_names = session.outputs().iter().map(|info| PyString::intern(py, info.name()).unbind()).collect();
-        Ok(Self { session, path, positions, output_names })
+        let may_write = |effect| matches!(effect, Effect::Writes | Effect::Calls | Effect::Control);
+        let steps = session.describe().steps;
+        let may_keep_feeds = steps.iter().filter_map(|step| ops::find(&step.op)).any(|def| may_write(def.effect));
+        Ok(Self { session, path, positions, output_names, may_keep_feeds })
     }
 
     fn inputs(&self) -> Vec<Description> {
@@ -59,6 +65,7 @@ impl Session {
             let position = self.position(&name)?;
             let input = &self.session.inputs()[position];
             let tensor = to_tensor(&value, input.dtype(), &|| format!("the input `{}`", input.name()))?;
+            let tensor = if self.may_keep_feeds { unshared(tensor)? } else { tensor };
             if tensors[position].replace(tensor).is_some() {
                 return Err(Error::invalid(format_args!("the input `{}` is fed twice", input.name())).into());
             }

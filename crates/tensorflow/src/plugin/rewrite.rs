@@ -50,7 +50,7 @@ pub fn rewrite(model: &mut Model, item: &Item, options: &OptimizeOptions, find_o
     let needed = graph.ancestors(item.preserved.iter().filter_map(|name| graph.find(name)), |_| true);
     let before = working_nodes(graph);
 
-    let gathered = variables::describe(graph, &needed, find_op);
+    variables::describe(graph, &needed, find_op);
     graph.analyze()?;
     let boundary = item.boundary(graph);
     let mut optimizer = Optimizer::new(&options, Purpose::Run)?;
@@ -58,7 +58,7 @@ pub fn rewrite(model: &mut Model, item: &Item, options: &OptimizeOptions, find_o
     if !graph.nodes().any(|(_, node)| node.def().is_some_and(|def| def.target != Target::Tensorflow)) {
         return Ok(None);
     }
-    gathered.gather_again(graph)?;
+    variables::gather_again(graph)?;
     if working_nodes(graph) >= before {
         return Ok(None);
     }

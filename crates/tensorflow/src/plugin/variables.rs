@@ -4,7 +4,6 @@
 //! never sees together with this one, may use the same variable. So each is read just as it was: rows through its
 //! handle if the graph gathered from it, and else whole.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use graphfuse::internal::graph::{Graph, Node, NodeId, Reader};
@@ -15,22 +14,14 @@ use super::rewrite::FindOp;
 
 const WHOLE_READ: &str = "ReadVariableOp";
 
-fn is_read_by(graph: &Graph, id: NodeId, op: &str) -> bool {
-    graph.readers(id.port(0)).iter().any(|reader| graph[reader.node].op() == op)
-}
-
-/// The names of the unchanging variables that the graph never read whole.
-pub struct Gathered(HashSet<String>);
-
 /// States what each argument and handle is, and pins the whole reads, so that no fused lookup takes their handles.
-pub fn describe(graph: &mut Graph, needed: &[bool], find_op: FindOp) -> Gathered {
+pub fn describe(graph: &mut Graph, needed: &[bool], find_op: FindOp) {
     // Two handles may name one variable, and a Python function needs no handle at all.
     let may_write = |node: &Node| {
         let has_effect = matches!(node.effect(), Effect::Writes | Effect::Calls);
         has_effect && find_op(node.op()).is_none_or(|def| def.is_stateful)
     };
     let read_only = !graph.nodes().any(|(id, node)| needed[id.index()] && may_write(node));
-    let mut gathered = HashSet::new();
     for id in graph.ids() {
         let node = &graph[id];
         let variable = match (node.op(), node.attr("T")) {
@@ -39,9 +30,6 @@ pub fn describe(graph: &mut Graph, needed: &[bool], find_op: FindOp) -> Gathered
             _ => None,
         };
         if let Some(value) = variable.filter(|value| value.dtype.is_some()) {
-            if read_only && !is_read_by(graph, id, WHOLE_READ) {
-                gathered.insert(node.name().to_string());
-            }
             let contents = Some(Arc::new(Contents::Variable { value, read_only }));
             graph.assume(id, &Fact { contents, ..Fact::of_type(DType::Resource) });
         } else if node.op() == "_Arg" {
@@ -50,7 +38,6 @@ pub fn describe(graph: &mut Graph, needed: &[bool], find_op: FindOp) -> Gathered
             graph[id].pinned = true;
         }
     }
-    Gathered(gathered)
 }
 
 /// The fact that two attributes give, each of which may be a list of one.
@@ -63,22 +50,19 @@ fn declared(node: &Node, dtype: &str, shape: &str) -> Fact {
     Fact::declared(dtype, if let Some(Attr::Shape(sizes)) = only(shape) { sizes.as_deref() } else { None })
 }
 
-impl Gathered {
-    /// Normalizing made each gather one from a whole read. Those that no fused op took become gathers again.
-    pub fn gather_again(&self, graph: &mut Graph) -> Result<()> {
-        graph.analyze()?;
-        let is_gathered = |node: &Node| self.0.contains(graph[node.inputs()[0].node].name().as_str());
-        let reads = graph.nodes().filter(|(_, node)| node.op() == WHOLE_READ && is_gathered(node));
-        for read in reads.map(|(id, _)| id).collect::<Vec<_>>() {
-            for reader in graph.readers(read.port(0)).to_vec() {
-                gather_through_handle(graph, read, reader)?;
-            }
-            let earlier = graph[read].controls().to_vec();
-            graph.move_control_readers(read, &earlier);
-            graph.remove(read);
+/// Normalizing made each gather one from a whole read. Those that no fused op took become gathers again.
+pub fn gather_again(graph: &mut Graph) -> Result<()> {
+    graph.analyze()?;
+    let new_reads = graph.nodes().filter(|(_, node)| node.op() == WHOLE_READ && !node.pinned);
+    for read in new_reads.map(|(id, _)| id).collect::<Vec<_>>() {
+        for reader in graph.readers(read.port(0)).to_vec() {
+            gather_through_handle(graph, read, reader)?;
         }
-        Ok(())
+        let earlier = graph[read].controls().to_vec();
+        graph.move_control_readers(read, &earlier);
+        graph.remove(read);
     }
+    Ok(())
 }
 
 fn gather_through_handle(graph: &mut Graph, read: NodeId, reader: Reader) -> Result<()> {
