@@ -8,8 +8,9 @@ use super::args::ModelArgs;
 use super::console::{BOLD, Console, DIM};
 use super::rewrites::RewriteArgs;
 use crate::error::Result;
-use crate::optimize::{Catalog, Miss, Purpose, optimize};
+use crate::optimize::{Catalog, Listing, Miss, Purpose, optimize};
 use crate::report::miss_as_json;
+use crate::rewrite::Phase;
 
 const SHOWN_MISSES: usize = 20;
 
@@ -47,7 +48,15 @@ impl Explain {
         options.explain = true;
         let catalog = Catalog::load(&options)?;
         let only = self.only.iter().map(|name| catalog.resolve(name)).collect::<Result<Vec<_>>>()?;
-        let mut misses = console.progress("Matching", || optimize(model, &options, Purpose::Explain))?.1.misses;
+        let report = console.progress("Matching", || optimize(model.clone(), &options, Purpose::Explain))?.1;
+        let has_fused = |listing: &Listing| listing.stage.0 != Phase::Normalize && report.count(&listing.name) > 0;
+        let is_silent = report.misses.is_empty() && !catalog.listings().iter().any(has_fused);
+        let mut misses = report.misses;
+        if is_silent {
+            // Folding may have removed the very nodes that the user expected a rule to take.
+            (options.max_rewrites, options.require, options.dump) = (Some(0), Vec::new(), None);
+            misses = optimize(model, &options, Purpose::Explain)?.1.misses;
+        }
         misses.retain(|miss| only.is_empty() || only.contains(&miss.rule.as_str()));
         if self.json {
             return console.print_json(&misses.iter().map(miss_as_json).collect::<Vec<_>>());
