@@ -83,10 +83,10 @@ impl ForeignTensor {
 
 impl AsRef<[u8]> for ForeignTensor {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the buffer has this many bytes, and lives as long as this reference to it.
         if self.len == 0 || self.data.is_null() {
             &[]
         } else {
+            // SAFETY: the buffer has this many bytes, and lives as long as this reference to it.
             unsafe { std::slice::from_raw_parts(self.data, self.len) }
         }
     }

@@ -11,6 +11,8 @@ use graphfuse::{Result, Tensor};
 
 use super::workspace::lock;
 
+type Entry<T> = Arc<(Tensor, Arc<T>)>;
+
 /// After this many calls in a row with other weights, they are taken to be data, and packed only now and then.
 const PATIENCE: u32 = 4;
 
@@ -18,7 +20,7 @@ const PATIENCE: u32 = 4;
 pub struct WeightCache<T> {
     is_constant: bool,
     /// Holding a constant also keeps its address from being used again.
-    latest: Mutex<Option<Arc<(Tensor, Arc<T>)>>>,
+    latest: Mutex<Option<Entry<T>>>,
     misses: AtomicU32,
 }
 
