@@ -15,6 +15,7 @@ mod report;
 mod rewrite;
 mod tensor;
 mod verify;
+mod wire;
 
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Outputs, PredictRequest, RunOptions, Session, SessionOptions, TensorInfo};

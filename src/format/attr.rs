@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use smol_str::SmolStr;
 
-use super::wire::{self, Field, Width, Writer};
 use super::{Style, tensor};
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::ops::{Attr, Attrs, FunctionRef};
 use crate::tensor::DType;
+use crate::wire::{self, Field, Width, Writer};
 
 // A list has the same numbers for its items, but for functions.
 const LIST: u32 = 1;

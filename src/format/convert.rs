@@ -5,11 +5,11 @@ use std::path::Path;
 use super::save::is_text_path;
 use super::sniff::{Container, sniff};
 use super::text::{self, Layout};
-use super::wire::Writer;
 use super::{Style, files, graph_def, is_graph_def_path, saved_model, to_text, write_file};
 use crate::error::{Result, bail, ensure};
 use crate::limits::Limits;
 use crate::model::Model;
+use crate::wire::Writer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {

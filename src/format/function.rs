@@ -9,13 +9,13 @@ use smol_str::{SmolStr, format_smolstr};
 use super::Style;
 use super::attr::{self, AttrReader};
 use super::node::{self, NodeReader};
-use super::wire::{self, Writer, children};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Graph, Node, Port};
 use crate::limits::Limits;
 use crate::model::Function;
 use crate::ops::{Attr, Attrs, attrs};
 use crate::tensor::DType;
+use crate::wire::{self, Writer, children};
 
 const SIGNATURE: u32 = 1;
 const NODE: u32 = 3;

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use super::function::{self, Declarations};
 use super::node::{self, NodeReader};
 use super::text::{self, Layout};
-use super::wire::{self, Writer};
 use super::{LoadOptions, proto};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Graph, Port, split_tensor_name};
 use crate::limits::Limits;
 use crate::model::Model;
 use crate::ops::Attr;
+use crate::wire::{self, Writer};
 
 const NODE: u32 = 1;
 const LIBRARY: u32 = 2;

@@ -27,7 +27,6 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 mod text;
-mod wire;
 
 pub use convert::{Form, convert, dump_without_weights};
 pub use encoding::read_text;

@@ -5,11 +5,11 @@ use smol_str::SmolStr;
 
 use super::Style;
 use super::attr::{self, AttrReader};
-use super::wire::{self, Writer};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Extra, Graph, Node, NodeId, Port};
 use crate::limits::Limits;
 use crate::ops::Attr;
+use crate::wire::{self, Writer};
 
 const NAME: u32 = 1;
 const OP: u32 = 2;

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::wire::{MAX_MESSAGE_BYTES, Writer};
 use super::{Style, graph_def, saved_model, to_text, write_file};
 use crate::error::{Result, ensure};
 use crate::model::Model;
+use crate::wire::{MAX_MESSAGE_BYTES, Writer};
 
 /// Whether output to `path` is a GraphDef, whatever the model was read from.
 pub fn is_graph_def_path(path: &Path) -> bool {

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use super::files::{Folder, names_in};
 use super::output::{create_file, write_folder};
 use super::sniff::{Container, checkpoint_alone, sniff};
-use super::wire::{self, Writer};
 use super::{Form, LoadOptions, checkpoint, meta_graph, restore};
 use crate::error::{Error, Result, bail, ensure};
 use crate::model::{Export, Model};
+use crate::wire::{self, Writer};
 
 const META_GRAPH: u32 = 2;
 const MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];

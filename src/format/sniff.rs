@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::wire::{self, Payload};
 use super::{encoding, text};
 use crate::error::{Error, Result};
 use crate::limits::Limits;
+use crate::wire::{self, Payload};
 
 /// The outermost message of a model file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use super::Style;
-use super::wire::{self, Width, Writer};
 use crate::error::{Error, Result, bail, ensure};
 use crate::limits::Limits;
 use crate::tensor::{Constant, DType, Shape, Source, StringBuffer, Tensor, element_count};
+use crate::wire::{self, Width, Writer};
 
 const DTYPE: u32 = 1;
 const SHAPE: u32 = 2;

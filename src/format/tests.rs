@@ -8,9 +8,9 @@ use pretty_assertions::assert_eq;
 use tempfile::TempDir;
 
 use super::restore::Read;
-use super::wire::Writer;
 use super::*;
 use crate::tensor::Constant;
+use crate::wire::Writer;
 use crate::{DType, Limits, Model, OptimizeOptions, Tensor};
 
 const GRAPH: &str = r#"node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }

@@ -6,11 +6,12 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result, bail, ensure};
 use crate::format::checksum::{mask, masked_crc};
+use crate::format::proto;
 use crate::format::tensor::{split_strings, stored_shape, take_lengths};
-use crate::format::{proto, wire};
 use crate::limits::Limits;
 use crate::model::Checkpoint;
 use crate::tensor::{Constant, DType, Shape, Source, Tensor, element_count};
+use crate::wire;
 
 pub struct Entry {
     pub name: String,

@@ -16,11 +16,12 @@ use super::files::Folder;
 use super::graph_def::check_versions;
 use super::output::create_file;
 use super::restore::Read;
-use super::{proto, sniff, wire};
+use super::{proto, sniff};
 use crate::error::{Error, Result, bail, ensure};
 use crate::limits::Limits;
 use crate::model::Checkpoint;
 use crate::tensor::Constant;
+use crate::wire;
 
 /// The version of the bundle format that is understood here, and the only one so far.
 const CONSUMER_VERSION: i32 = 1;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::format::checksum::masked_crc;
-use crate::format::wire::{Width, put_varint, take, take_scalar, take_varint};
+use crate::wire::{Width, put_varint, take, take_scalar, take_varint};
 
 pub const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_BYTES: usize = 48;

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use super::tfrecord::inflate;
 use super::{Feed, convert_to};
 use crate::error::{Error, Result, bail, ensure};
-use crate::format::wire;
 use crate::limits::Limits;
 use crate::tensor::{DType, Shape, StringBuffer, Tensor, element_count};
+use crate::wire;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 

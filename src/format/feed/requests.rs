@@ -6,10 +6,11 @@ use super::{Feed, find_input};
 use crate::error::{Result, bail, ensure};
 use crate::format::proto::examples_input::Kind;
 use crate::format::proto::prediction_log::LogType;
-use crate::format::{proto, tensor, wire};
+use crate::format::{proto, tensor};
 use crate::limits::Limits;
 use crate::model::Endpoint;
 use crate::tensor::{DType, Tensor};
+use crate::wire;
 
 /// Examples make one batch, and each warm-up request a feed of its own.
 pub fn feeds(records: &[Bytes], inputs: &[Endpoint], limits: &Limits) -> Result<Vec<Feed>> {

@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use crate::error::{Error, Result};
 use crate::format::checksum::masked_crc;
-use crate::format::wire::{Width, take, take_scalar};
 use crate::limits::Limits;
+use crate::wire::{Width, take, take_scalar};
 
 /// Takes `count` bytes and the checksum that follows them.
 fn take_checked<'a>(input: &mut &'a [u8], count: u64) -> Result<&'a [u8]> {

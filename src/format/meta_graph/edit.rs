@@ -7,10 +7,10 @@ use prost::Message;
 
 use super::{COLLECTION, INIT_SIGNATURE, SAVER, SIGNATURE, add_endpoints};
 use crate::error::Result;
-use crate::format::wire::{self, Writer, children};
 use crate::format::{proto, tensor};
 use crate::graph::{Graph, split_tensor_name};
 use crate::model::{Interface, MetaGraph};
+use crate::wire::{self, Writer, children};
 
 // The kinds of collection.
 const NODE_LIST: u32 = 1;

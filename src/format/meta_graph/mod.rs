@@ -10,7 +10,6 @@ use bytes::Bytes;
 pub use self::edit::{SavedVariable, Saver};
 use super::proto::collection_def::Kind;
 use super::proto::tensor_info::Encoding;
-use super::wire::{self, Writer, children};
 use super::{Style, graph_def, proto};
 use crate::error::{Result, bail};
 use crate::graph::split_tensor_name;
@@ -18,6 +17,7 @@ use crate::limits::Limits;
 use crate::model::{Endpoint, Interface, MetaGraph, Model};
 use crate::ops::Fact;
 use crate::tensor::DType;
+use crate::wire::{self, Writer, children};
 
 const INFO: u32 = 1;
 const GRAPH: u32 = 2;

@@ -8,8 +8,8 @@ use super::{COLLECTION, INIT_SIGNATURE, MAIN_OP, OBJECT_GRAPH, SIGNATURE, init_o
 use crate::error::Result;
 use crate::format::proto;
 use crate::format::proto::collection_def::{Kind, NodeList};
-use crate::format::wire::{self, Writer, children};
 use crate::model::MetaGraph;
+use crate::wire::{self, Writer, children};
 
 const OBJECT: u32 = 1;
 const CONCRETE_FUNCTION: u32 = 2;

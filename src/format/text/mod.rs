@@ -12,7 +12,7 @@ pub(super) use parse::{first_field, parse};
 pub(super) use print::{Layout, print};
 use prost_reflect::Kind;
 
-use super::wire::Width;
+use crate::wire::Width;
 
 /// Starts a comment that holds the bytes of an unknown field.
 const UNKNOWN_FIELD: &str = "#unknown-field:";

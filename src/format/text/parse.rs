@@ -7,7 +7,7 @@ use super::lexer::Lexer;
 use super::{ANY, width};
 use crate::error::Result;
 use crate::format::proto::descriptor;
-use crate::format::wire::{self, Open, Writer};
+use crate::wire::{self, Open, Writer};
 
 /// Encodes `source`, the text of the message with this full name.
 pub fn parse(message: &str, source: &[u8], max_nesting: usize) -> Result<Vec<u8>> {

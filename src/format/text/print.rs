@@ -7,7 +7,7 @@ use prost_reflect::{Kind, MessageDescriptor};
 use super::{UNKNOWN_FIELD, width};
 use crate::error::Result;
 use crate::format::proto::descriptor;
-use crate::format::wire::{self, Field, MOST_NESTING, Payload};
+use crate::wire::{self, Field, MOST_NESTING, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::wire::{Field, fields, malformed, varint};
+use super::wire::{fields, malformed, varint};
 use crate::error::{Result, bail, ensure};
 use crate::ops::array::index_tensor;
 use crate::tensor::{BufferPool, DType, Tensor};
+use crate::wire::{Payload, Width};
 
 /// Rows of values of one type. One column serves all the features of a call in turn.
 #[derive(Default)]
@@ -30,9 +31,9 @@ impl<'a> Column<'a> {
         let start = self.len();
         fields(feature, |kind, list| {
             let (found, list) = match (kind, list) {
-                (1, Field::Bytes(list)) => (DType::String, list),
-                (2, Field::Bytes(list)) => (DType::F32, list),
-                (3, Field::Bytes(list)) => (DType::I64, list),
+                (1, Payload::Bytes(list)) => (DType::String, list),
+                (2, Payload::Bytes(list)) => (DType::F32, list),
+                (3, Payload::Bytes(list)) => (DType::I64, list),
                 _ => return Err(malformed()),
             };
             ensure!(found == dtype, "it holds {found}, but {dtype} is expected");
@@ -43,15 +44,15 @@ impl<'a> Column<'a> {
     }
 
     #[inline]
-    fn extend(&mut self, dtype: DType, values: Field<'a>) -> Result<()> {
+    fn extend(&mut self, dtype: DType, values: Payload<'a>) -> Result<()> {
         match (dtype, values) {
-            (DType::String, Field::Bytes(string)) => self.strings.push(string),
-            (DType::F32, Field::Fixed32(bits)) => self.floats.push(f32::from_le_bytes(bits)),
-            (DType::F32, Field::Bytes(packed)) if packed.len() % 4 == 0 => {
+            (DType::String, Payload::Bytes(string)) => self.strings.push(string),
+            (DType::F32, Payload::Scalar(Width::Fixed32, bits)) => self.floats.push(f32::from_bits(bits as u32)),
+            (DType::F32, Payload::Bytes(packed)) if packed.len() % 4 == 0 => {
                 self.floats.extend(packed.as_chunks().0.iter().copied().map(f32::from_le_bytes));
             }
-            (DType::I64, Field::Varint(value)) => self.ints.push(value as i64),
-            (DType::I64, Field::Bytes(mut packed)) => {
+            (DType::I64, Payload::Scalar(Width::Varint, value)) => self.ints.push(value as i64),
+            (DType::I64, Payload::Bytes(mut packed)) => {
                 while !packed.is_empty() {
                     self.ints.push(varint(&mut packed)? as i64);
                 }
