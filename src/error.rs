@@ -74,8 +74,14 @@ impl Error {
 
     /// Names the file, unless a more specific one is already named.
     #[doc(hidden)]
-    pub fn in_file(mut self, path: &Path) -> Self {
-        self.0.file.get_or_insert_with(|| path.to_owned());
+    pub fn in_file(self, path: &Path) -> Self {
+        self.in_any_file(Some(path))
+    }
+
+    /// Like [`Self::in_file`], for a model that may have come from memory.
+    #[doc(hidden)]
+    pub fn in_any_file(mut self, path: Option<&Path>) -> Self {
+        self.0.file = self.0.file.take().or_else(|| path.map(Path::to_owned));
         self
     }
 

@@ -45,7 +45,6 @@ impl Explain {
         let model = self.selection.load(&self.model, console)?;
         self.selection.note_outputs(&model, console);
         let mut options = self.rewrites.options(&model, &self.selection)?;
-        options.explain = true;
         let catalog = Catalog::load(&options)?;
         let only = self.only.iter().map(|name| catalog.resolve(name)).collect::<Result<Vec<_>>>()?;
         let report = console.progress("Matching", || optimize(model.clone(), &options, Purpose::Explain))?.1;

@@ -57,38 +57,26 @@ pub struct RewriteArgs {
 
 impl RewriteArgs {
     pub fn options(&self, model: &Model, selection: &ModelArgs) -> Result<OptimizeOptions> {
-        let Self {
-            target,
-            passes,
-            disable,
-            keep,
-            rules,
-            input_shapes,
-            set,
-            keep_variables,
-            require,
-            max_rewrites,
-            dump,
-        } = self.clone();
+        let flags = self.clone();
         let limits = selection.limits();
         let read = |(name, text): (String, String)| match pinned_value(model, &name, &text, &limits) {
             Ok(value) => Ok((name, value)),
             Err(error) => Err(error.context(format_args!("--set {name}"))),
         };
         Ok(OptimizeOptions {
-            set: set.into_iter().map(read).collect::<Result<_>>()?,
+            set: flags.set.into_iter().map(read).collect::<Result<_>>()?,
             selection: selection.selection(),
             allowed_folders: selection.allowed_folders.clone(),
-            target,
-            passes,
-            disable,
-            keep,
-            rules,
-            input_shapes,
-            keep_variables,
-            require,
-            max_rewrites,
-            dump,
+            target: flags.target,
+            passes: flags.passes,
+            disable: flags.disable,
+            keep: flags.keep,
+            rules: flags.rules,
+            input_shapes: flags.input_shapes,
+            keep_variables: flags.keep_variables,
+            require: flags.require,
+            max_rewrites: flags.max_rewrites,
+            dump: flags.dump,
             limits,
             ..OptimizeOptions::default()
         })

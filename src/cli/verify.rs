@@ -62,21 +62,18 @@ impl ComparisonArgs {
     }
 
     pub fn options(&self, model: &Model, selection: &ModelArgs, console: &Console) -> Result<VerifyOptions> {
-        let session = self.evaluation.session_options(selection);
-        let requests = if !self.has_feeds() {
-            console.note(format_args!("no --feed given, so random requests are made from the seed {}", self.seed));
-            Vec::new()
+        let mut options = self.without_requests(selection);
+        if self.has_feeds() {
+            options.requests = self.evaluation.requests(&Session::unoptimized(model, &options.session)?)?;
         } else {
-            self.evaluation.requests(&Session::unoptimized(model, &session)?)?
-        };
-        Ok(VerifyOptions {
-            session,
-            requests,
-            rtol: self.rtol,
-            atol: self.atol,
-            seed: self.seed,
-            measures_speed: false,
-        })
+            console.note(format_args!("no --feed given, so random requests are made from the seed {}", self.seed));
+        }
+        Ok(options)
+    }
+
+    fn without_requests(&self, selection: &ModelArgs) -> VerifyOptions {
+        let Self { rtol, atol, seed, .. } = *self;
+        VerifyOptions { session: self.evaluation.session_options(selection), rtol, atol, seed, ..Default::default() }
     }
 }
 
@@ -105,9 +102,10 @@ impl Verify {
     }
 
     fn against_recording(&self, model: &Model, console: &Console) -> Result<Verification> {
-        let options = self.comparison.options(model, &self.selection, &Console::new(true))?;
+        let options = self.comparison.without_requests(&self.selection);
         let session = Session::unoptimized(model, &options.session)?;
-        let request = match &options.requests[..] {
+        let given = self.comparison.has_feeds().then(|| self.comparison.evaluation.requests(&session)).transpose()?;
+        let request = match &given.unwrap_or_default()[..] {
             [request] => request.clone(),
             [] if !session.inputs().iter().any(|input| input.is_required()) => Vec::new(),
             _ => bail!(Usage: "recorded results belong to one request; give that with --feed"),

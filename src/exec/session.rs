@@ -54,7 +54,7 @@ impl Session {
     /// Plans a model as it is written, with no rewrite, and runs its initializers.
     pub fn unoptimized(model: &Model, options: &SessionOptions) -> Result<Self> {
         let planned = model.interface(&options.selection).and_then(|interface| Self::plan(model, interface, options));
-        planned.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))
+        planned.map_err(|error| error.in_any_file(model.path.as_deref()))
     }
 
     /// Plans one interface of a model. The selection in `options` plays no part.

@@ -70,7 +70,7 @@ impl Session {
         let planned = model
             .interface(&options.selection)
             .and_then(|interface| Self::plan(&optimize(model.clone(), &rewrites, Purpose::Run)?.0, interface, options));
-        planned.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))
+        planned.map_err(|error| error.in_any_file(model.path.as_deref()))
     }
 }
 
@@ -78,7 +78,7 @@ pub fn optimize(mut model: Model, options: &OptimizeOptions, purpose: Purpose) -
     let mut optimizer = Optimizer::new(options, purpose)?;
     optimizer.report.ops_before = outcome::served_op_counts(&model);
     let rewritten = apply_promises(&mut model, options).and_then(|()| saved_model::rewrite(&mut model, &mut optimizer));
-    rewritten.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
+    rewritten.map_err(|error| error.in_any_file(model.path.as_deref()))?;
     let report = optimizer.finish(&model)?;
     Ok((model, report))
 }

@@ -75,7 +75,7 @@ impl Session {
         options.poll = Some(interrupt::poll);
         let results = interrupt::polled(py, || {
             let results = self.session.call_with(tensors.iter().map(Option::as_ref), &options);
-            results.map_err(|error| self.path.iter().fold(error, |error, path| error.in_file(path)))
+            results.map_err(|error| error.in_any_file(self.path.as_deref()))
         })?;
         let outputs = PyDict::new(py);
         for (name, tensor) in self.output_names.iter().zip(results) {
