@@ -5,11 +5,12 @@
 
 The property test writes each graph with its feeds, graphfuse's results, and its rewrite for --target tensorflow.
 TensorFlow, with its own optimizers off, must give those results and errors for the original, and the results for the
-rewrite. A graph that TensorFlow cannot load or has no CPU kernel for is counted apart.
+rewrite. A graph that TensorFlow cannot load, has no CPU kernel for or crashes on is counted apart.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,14 +19,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# It chooses TensorFlow's kernels, and so comes first.
+from compare_ops.isolation import isolated  # isort: skip
 
 import numpy as np
 import tensorflow as tf
 
 Arrays = dict[str, Any]
 TOLERANCE = 1e-3
+NO_VERDICT = "|".join(
+    [
+        "No OpKernel|only supports|not supported",
+        # graphfuse needs no value for a placeholder that is only waited for.
+        "You must feed a value",
+        # ReverseV2 of nothing, whose axis TensorFlow 2.15 does not check either.
+        r"'axis'\[\d+\] = .* is out of valid range",
+    ]
+)
 
 
 class NotForTensorFlow(Exception):
@@ -41,8 +51,16 @@ def runner(path: Path, outputs: list[str]) -> Callable[[Arrays], Arrays]:
     config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    graph_def = v1.GraphDef.FromString(path.read_bytes())
+    for node in [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]:
+        # A call optimizes its function by options of its own.
+        if node.op.endswith("PartitionedCall"):
+            node.attr["config_proto"].s = config.SerializeToString()
+        # TensorFlow's two kernels for these disagree; see docs/chain-ops.md.
+        if "3D" in node.op and node.attr["padding"].s == b"SAME" and max(node.attr["strides"].list.i, default=0) > 2:
+            raise NotForTensorFlow
     with tf.Graph().as_default() as graph:
-        tf.import_graph_def(v1.GraphDef.FromString(path.read_bytes()), name="")
+        tf.import_graph_def(graph_def, name="")
     session = v1.Session(graph=graph, config=config)
     fetches = {name: tensor_name(name) for name in outputs}
     return lambda feed: dict(session.run(fetches, {tensor_name(name): value for name, value in feed.items()}))
@@ -64,7 +82,7 @@ def difference(ours: Arrays, theirs: Arrays) -> str | None:
     return None
 
 
-def fault_in(folder: Path) -> str | None:
+def fault_in(folder: Path, rewrite: str) -> str | None:
     outputs = (folder / "outputs.txt").read_text().split()
     try:
         original = runner(folder / "original.pb", outputs)
@@ -78,7 +96,7 @@ def fault_in(folder: Path) -> str | None:
         except (tf.errors.UnimplementedError, tf.errors.NotFoundError, ValueError) as error:
             raise NotForTensorFlow from error
         except tf.errors.OpError as error:
-            if any(words in error.message for words in ("No OpKernel", "only supports NHWC", "not supported")):
+            if re.search(NO_VERDICT, error.message):
                 raise NotForTensorFlow from error
             if results.exists():
                 return f"{feed_file.name}: only TensorFlow refuses it: {error.message[-300:]}"
@@ -89,13 +107,28 @@ def fault_in(folder: Path) -> str | None:
             return f"{feed_file.name}: {found}"
         answered.append((feed_file.name, feed, expected))
     try:
-        optimized = runner(folder / "optimized.pb", outputs)
+        optimized = runner(folder / rewrite, outputs)
         for name, feed, expected in answered:
             if found := difference({key: np.asarray(value) for key, value in optimized(feed).items()}, expected):
                 return f"{name}, optimized: {found}"
     except (ValueError, tf.errors.OpError) as error:
         return f"TensorFlow refuses the optimized graph: {str(error)[-300:]}"
     return None
+
+
+def judge(folder: Path, rewrite: str = "optimized.pb") -> tuple[str, str | None]:
+    try:
+        fault = fault_in(folder, rewrite)
+    except NotForTensorFlow:
+        return "skipped", None
+    except Exception as error:
+        fault = repr(error)
+    return "failed" if fault else "passed", fault
+
+
+def judge_crash(folder: Path) -> tuple[str, str | None]:
+    [survived] = isolated(lambda folder: judge(folder, "original.pb"), [folder])
+    return ("failed", "TensorFlow crashes on the optimized graph alone") if survived else ("crashed", None)
 
 
 def main() -> int:
@@ -110,16 +143,13 @@ def main() -> int:
             settings = {"GRAPHS": str(options.graphs), "SEED": str(options.seed), "EXPORT": scratch}
             command = ["cargo", "test", "--release", "--test", "generated"]
             subprocess.run(command, cwd=Path(__file__).parent, env=os.environ | settings, check=True)
-        for folder in sorted((options.exported or Path(scratch)).iterdir(), key=lambda folder: int(folder.name)):
-            try:
-                fault = fault_in(folder)
-            except NotForTensorFlow:
-                counts["skipped"] += 1
-                continue
-            counts["failed" if fault else "passed"] += 1
+        folders = sorted((options.exported or Path(scratch)).iterdir(), key=lambda folder: int(folder.name))
+        for folder, outcome in zip(folders, isolated(judge, folders), strict=True):
+            verdict, fault = outcome or judge_crash(folder)
+            counts[verdict] += 1
             if fault:
                 print(f"SEED={folder.name}: {' '.join(fault.split())}", flush=True)
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("passed", "failed", "skipped", "crashed")))
     return 1 if counts["failed"] or not counts["passed"] else 0
 
 

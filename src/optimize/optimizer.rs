@@ -132,8 +132,8 @@ impl<'a> Optimizer<'a> {
                 misses.find(phase, &self.selected, &rewriter, entry_points);
             }
             let has_changed = rewriter.journal.total != before;
-            // Every other phase has just run to its own end.
-            idle_phases = if has_changed { usize::from(phase != Phase::Normalize) } else { idle_phases + 1 };
+            // A phase that changed something runs again too, since a later stage of it can enable an earlier one.
+            idle_phases = if has_changed { 0 } else { idle_phases + 1 };
             if let Some(folder) = options.dump.as_ref().filter(|_| has_changed || turn == 0) {
                 self.dumps += 1;
                 let mut copy = Graph::clone(&rewriter);

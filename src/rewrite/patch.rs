@@ -162,6 +162,7 @@ impl<'p, 'a> Patch<'p, 'a> {
         for index in 0..self.replacements.len() {
             self.anchor(index)?;
         }
+        self.check_guards()?;
         self.check_cycles()?;
         let doomed = self.doomed();
         self.check_repeated_work(&doomed)?;
@@ -205,8 +206,8 @@ impl<'p, 'a> Patch<'p, 'a> {
         Ok(())
     }
 
-    /// The old values that `port` is computed from.
-    fn leaves(&self, port: Port) -> SmallVec<[Port; 8]> {
+    /// The old values that `port` is computed from, and for each new node whether it takes part.
+    fn makings(&self, port: Port) -> (SmallVec<[Port; 8]>, SmallVec<[bool; 32]>) {
         let (mut leaves, mut pending) = (SmallVec::new(), SmallVec::<[Port; 8]>::from_slice(&[port]));
         let mut seen = SmallVec::<[bool; 32]>::from_elem(false, self.id_bound() - self.first_new);
         while let Some(port) = pending.pop() {
@@ -216,7 +217,7 @@ impl<'p, 'a> Patch<'p, 'a> {
                 None => leaves.push(port),
             }
         }
-        leaves
+        (leaves, seen)
     }
 
     /// Gives one new value the control edges that make it as alive, and as checked, as the old one.
@@ -226,7 +227,7 @@ impl<'p, 'a> Patch<'p, 'a> {
         if wanted.is_unconditional() && guard.is_unconditional() && !self[old.node].follows_effects() {
             return Ok(());
         }
-        let kept = self.leaves(new);
+        let (kept, _) = self.makings(new);
         let mut controls = SmallVec::<[NodeId; 4]>::new();
         for anchor in anchors::find(self, old.node, &kept, &guard) {
             controls.push(match anchor {
@@ -244,15 +245,31 @@ impl<'p, 'a> Patch<'p, 'a> {
         controls.iter().for_each(|&source| self.rewriter.graph.add_control(new.node, source));
 
         // A node with no source would run outside the loop, from where no edge may enter it.
-        let in_loop = kept.iter().map(|port| port.node).chain(controls).next().filter(|_| wanted.loop_depth() > 0);
+        let sources = kept.iter().map(|port| port.node).chain(controls.iter().copied());
+        let in_loop = sources.take(1).find(|_| wanted.loop_depth() > 0);
+        let (_, needed) = self.makings(new);
         for id in self.added().collect::<SmallVec<[NodeId; 8]>>() {
             if let Some(source) = in_loop.filter(|_| self[id].sources().next().is_none()) {
                 self.rewriter.graph.add_control(id, source);
             }
-            self.rewriter.graph.settle_level(id);
             self.rewriter.graph.refresh(id);
+            // Work that left its branch would run, and could fail, where the branch is not taken.
+            if needed[id.index() - self.first_new] && self[id].op() != "Const" && !self.node_guard(id).implies(&wanted)
+            {
+                controls.iter().for_each(|&source| self.rewriter.graph.add_control(id, source));
+                self.rewriter.graph.refresh(id);
+            }
+            self.rewriter.graph.settle_level(id);
         }
-        if self.guard(new) == wanted { Ok(()) } else { Err(Refusal::Liveness(self.name_of(old.node))) }
+        Ok(())
+    }
+
+    /// Comes after all the anchoring, since the anchor of one output holds for every output of its node.
+    fn check_guards(&self) -> Result<(), Refusal> {
+        match self.replacements.iter().find(|&&(old, new)| self.guard(old) != self.guard(new)) {
+            Some((old, _)) => Err(Refusal::Liveness(self.name_of(old.node))),
+            None => Ok(()),
+        }
     }
 
     fn check_cycles(&self) -> Result<(), Refusal> {

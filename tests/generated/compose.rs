@@ -188,6 +188,10 @@ pub fn copy_nodes(from: &Graph, to: &mut Graph, prefix: &str) -> Vec<NodeId> {
     for (id, node) in from.nodes() {
         let mut copy = node.detached(format!("{prefix}{}", node.name()));
         copy.attrs.remove("_class");
+        // Two parts that wrote one variable would race.
+        if let Ok(shared @ [_, ..]) = node.attr::<&[u8]>("shared_name") {
+            copy.attrs.set("shared_name", format!("{prefix}{}", shared.escape_ascii()));
+        }
         copies[id.index()] = to.insert(copy).unwrap();
     }
     for (id, node) in from.nodes() {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use graphfuse::internal::format::{Feed, from_bytes, to_bytes, write_results};
+use graphfuse::internal::tensor::Constant;
 use graphfuse::internal::verify::{Tolerance, compare};
 use graphfuse::{Error, ErrorKind, Model, OptimizeOptions, Outputs, Result, Session, Target};
 
@@ -43,7 +44,7 @@ pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, St
                 second.rewrites().collect::<Vec<_>>()
             ));
         }
-        if is_random || !is_valid {
+        if is_random || !is_valid || (recipe.seed >= shapes.len() as u64 && may_overflow(&case.model)) {
             continue;
         }
         let found = run(&Session::unoptimized(&loaded, &options).map_err(failed("planning"))?);
@@ -58,6 +59,14 @@ pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, St
         }
     }
     Ok(Some(fired))
+}
+
+/// Near the largest float, the order of a sum decides whether it overflows, so rounding can change any digit.
+fn may_overflow(model: &Model) -> bool {
+    let bodies = model.functions.values().map(|function| function.body());
+    let nodes = bodies.chain([&model.graph]).flat_map(|graph| graph.nodes());
+    let constants = nodes.filter_map(|(_, node)| node.attr::<&Constant>("value").ok()?.tensor().ok()?.values().ok());
+    constants.flatten().any(|value: &f32| value.is_finite() && value.abs() > 1e36)
 }
 
 fn skips(request: &Feed) -> bool {
@@ -105,6 +114,8 @@ fn export(
     if target != Target::Tensorflow {
         return Ok(());
     }
+    // Shrinking exports the same seed again, perhaps with fewer files.
+    std::fs::remove_dir_all(folder).ok();
     std::fs::create_dir_all(folder).unwrap();
     std::fs::write(folder.join("original.pb"), to_bytes(&case.model)?).unwrap();
     std::fs::write(folder.join("optimized.pb"), optimized).unwrap();

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
 import re
 from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from .draw import Array, Call, Output
+from .isolation import isolated
 
 #: The results, or the message of the error.
 Answer = list[Array] | str
@@ -22,7 +20,6 @@ UNIMPLEMENTED = re.compile(
     "Could not find device|has constraint on attr|not in the list of allowed|"
     "not (yet |currently )?(support|implement)|only supports|[Uu]nimplemented"
 )
-SECONDS_PER_CALL = 20
 
 
 def evaluate(call: Call) -> Answer | None:
@@ -39,31 +36,6 @@ def evaluate(call: Call) -> Answer | None:
     return [np.array(tensor.numpy(), tensor.dtype.as_numpy_dtype) for tensor in tensors]
 
 
-def serve(calls: Sequence[Call], pipe: Connection) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    for call in calls:
-        pipe.send(evaluate(call))
-
-
 def answers(calls: Sequence[Call]) -> Iterator[Answer | None]:
-    """An answer for each call, or None where there is none to go by.
-
-    Some bad inputs crash or hang TensorFlow, so it runs in a child, which is replaced when that happens.
-    """
-    done = 0
-    while done < len(calls):
-        reader, writer = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=serve, args=(calls[done:], writer))
-        child.start()
-        writer.close()
-        try:
-            while done < len(calls) and reader.poll(SECONDS_PER_CALL):
-                yield reader.recv()
-                done += 1
-        except EOFError:
-            pass
-        child.kill()
-        child.join()
-        if done < len(calls):
-            done += 1
-            yield None
+    """An answer for each call, or None where there is none to go by."""
+    return isolated(evaluate, calls)

@@ -119,9 +119,11 @@ fn interleave<'a>(
 fn infer_concat(parts: &[&Fact], axis: &Fact, output: &mut Fact) -> Option<()> {
     let mut dims = common_dims(parts)?;
     output.set_rank(dims.len());
-    let axis = axis_from(axis, dims.len())?;
+    let (written_axis, axis) = (axis.int(), axis_from(axis, dims.len())?);
     dims[axis] = parts.iter().fold(Dim::Known(0), |sum, part| sum.plus(part.dim(axis as i64)));
     output.set_shape(dims);
+    // Known elements let the node go, and with it the check of an axis that is fed or out of range.
+    resolve_axis(written_axis?, output.rank()?).ok()?;
     join_elements(parts, axis, output)
 }
 

@@ -39,8 +39,11 @@ fn run(call: &mut Call) -> Result<()> {
         bail!("the row count and the number of zeros must not be negative")
     };
     let (ids, length) = (groups.indices()?, row_length(&[height, width, group_len, table.width], rows)?);
-    // An id that no pick reaches fails the inner gather all the same.
-    ids.iter().try_for_each(|id| table.get(id).map(drop))?;
+    // An id that no pick reaches fails the inner gather all the same. A gather of nothing checks no index.
+    if table.width > 0 {
+        ids.iter().try_for_each(|id| table.get(id).map(drop))?;
+    }
+    let picks = picks.indices()?.iter().filter(|_| group_len * table.width > 0);
 
     let mut output = call.pool.alloc(DType::F32, &[rows, length + zeros])?;
     let lines = output.values_mut::<f32>()?.chunks_exact_mut((length + zeros).max(1));
@@ -50,7 +53,7 @@ fn run(call: &mut Call) -> Result<()> {
         values
     });
     let mut room: &mut [f32] = &mut [];
-    for pick in picks.indices()?.iter() {
+    for pick in picks {
         let first = within(pick, group_count)? * group_len;
         for position in first..first + group_len {
             let mut values = table.get(ids.get(position))?;

@@ -97,6 +97,9 @@ fn action_id_gather() {
     };
     let failing = [&*inputs(2, 2), &inputs(0, 4), &inputs(0, 0)];
     check("EmbeddingActionIdGather", attrs! {}, &inputs(0, 2), "[[3.0, 4, 1, 0], [2, 3, 4, 0]]", &failing);
+    for empty in ["[[]]; [[1.0]]", "[[7]]; f32 [[]]"] {
+        check("EmbeddingActionIdGather", attrs! {}, &format!("{empty}; [[7]]; i32 1; i32 1"), "[[0.0]]", &[]);
+    }
 }
 
 #[test]

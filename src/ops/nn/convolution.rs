@@ -80,12 +80,19 @@ impl Convolution {
 
     /// Checks a channels-last input against a filter.
     pub(super) fn problem(&self, input: &[usize], weights: &[usize]) -> Result<Problem> {
-        let filter = self.filter(input.last().copied().unwrap_or(1), weights)?;
+        let filter = self.filter_sizes(input.last().copied().unwrap_or(1), weights)?;
         let geometry = self.window.geometry(input, weights)?;
-        Ok(Problem { output: self.window.output_shape(&geometry, filter.outputs), filter, geometry })
+        let output = self.window.output_shape(&geometry, filter.outputs);
+        // TensorFlow gives an empty result before it looks at the groups.
+        let filter = if output.contains(&0) { filter } else { in_whole_groups(filter)? };
+        Ok(Problem { output, filter, geometry })
     }
 
     pub(super) fn filter(&self, inputs: usize, weights: &[usize]) -> Result<Filter> {
+        self.filter_sizes(inputs, weights).and_then(in_whole_groups)
+    }
+
+    fn filter_sizes(&self, inputs: usize, weights: &[usize]) -> Result<Filter> {
         let rank = self.window.rank();
         ensure!(weights.len() == rank + 2, "the filter must have rank {}, but its shape is {weights:?}", rank + 2);
         ensure!(!weights[..=rank].contains(&0), "the filter {weights:?} is empty");
@@ -94,7 +101,6 @@ impl Convolution {
         ensure!(inputs == depth || is_grouped, "the input has {inputs} channels, but the filter is {weights:?}");
         let (groups, outputs) =
             if self.kind == Kind::Depthwise { (depth, depth * last) } else { (inputs / depth, last) };
-        ensure!(outputs.is_multiple_of(groups), "the filter's {outputs} outputs do not divide into {groups} groups");
         let mut size = [1; 3];
         size[3 - rank..].copy_from_slice(&weights[..rank]);
         Ok(Filter { size, inputs, outputs, groups })
@@ -139,6 +145,12 @@ impl Convolution {
     }
 }
 
+fn in_whole_groups(filter: Filter) -> Result<Filter> {
+    let Filter { outputs, groups, .. } = filter;
+    ensure!(outputs.is_multiple_of(groups), "the filter's {outputs} outputs do not divide into {groups} groups");
+    Ok(filter)
+}
+
 impl Problem {
     /// Checks that `gradient` can be this convolution's output.
     pub fn check_gradient(&self, gradient: &Tensor) -> Result<()> {
@@ -147,7 +159,7 @@ impl Problem {
         Ok(())
     }
 
-    /// Computes any of the three tensors in float64 or int64.
+    /// Computes any of the three tensors with plain loops.
     pub fn solve_plainly(
         &self,
         call: &mut Call,
@@ -157,7 +169,7 @@ impl Problem {
     ) -> Result<Tensor> {
         let mut result = call.pool.zeros(known[0].dtype(), shape)?;
         if known.iter().all(|tensor| !tensor.is_empty()) && !result.is_empty() {
-            dispatch!(result.dtype(), [f64, i64], T => {
+            dispatch!(result.dtype(), [f32, f64, i64], T => {
                 let known = [known[0].values::<T>()?, known[1].values()?];
                 plain::convolve(&self.filter, &self.geometry, unknown, known, result.values_mut()?);
                 Ok(())

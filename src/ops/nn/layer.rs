@@ -40,7 +40,7 @@ impl Layer {
         let inputs = sizes.last().copied().flatten().unwrap_or(ungrouped);
         // Shapes that do not fit are an error only when the node runs.
         let Ok(filter) = layer.convolution.filter(inputs, weights.shape()) else { return Ok(layer) };
-        if !weights.is_empty() {
+        if !weights.is_empty() && layer.can_pack(weights.values()?) {
             layer.packed = Some((inputs, layer.pack(filter, weights.values()?, setup.environment.winograd)));
         }
         // An unknown batch is most often 1. Another is prepared for when it comes.
@@ -58,6 +58,11 @@ impl Layer {
 
     pub fn convolution(&self) -> &Convolution {
         &self.convolution
+    }
+
+    /// The transposed kernel multiplies padding by taps that TensorFlow never reads, which is harmless only if finite.
+    fn can_pack(&self, weights: &[f32]) -> bool {
+        !self.transposed || weights.iter().all(|weight| weight.is_finite())
     }
 
     fn pack(&self, filter: Filter, weights: &[f32], winograd: bool) -> Packed {
@@ -91,7 +96,8 @@ impl Layer {
         } else {
             (Unknown::Output, [input, weights], &problem.output[..])
         };
-        if input.dtype() != DType::F32 || input.is_empty() || shape.contains(&0) {
+        let is_packable = self.packed.is_some() || weights.values().is_ok_and(|values| self.can_pack(values));
+        if input.dtype() != DType::F32 || input.is_empty() || shape.contains(&0) || !is_packable {
             let result = problem.solve_plainly(call, unknown, known, shape)?;
             return self.epilogue.apply(call, result, operands);
         }

@@ -1,4 +1,4 @@
-//! Plain loops for float64 and integers, which models seldom compute in.
+//! Plain loops for what models seldom compute: float64, integers, and filters that are not finite.
 
 use crate::kernels::conv::Filter;
 use crate::kernels::window::{Axis, Geometry};

@@ -45,6 +45,29 @@ fn convolutions_pad_after_the_image_first() {
 }
 
 #[test]
+fn a_transposed_convolution_never_reads_a_tap_that_falls_outside() {
+    let filter = Tensor::new(&[2, 1, 1, 1], &[3.0, f32::INFINITY]).unwrap();
+    let inputs = [Tensor::vector(&[1, 1, 2, 1]), filter, counting(&[1, 1, 2, 1])];
+    check(
+        "Conv2DBackpropInput",
+        attrs! { strides: [1, 1, 1, 1], padding: "SAME" },
+        &inputs,
+        &[1, 1, 2, 1],
+        &[3.0, 6.0],
+    );
+}
+
+#[test]
+fn groups_must_divide_the_outputs_unless_there_are_none() {
+    let conv = |batch| {
+        let inputs = [counting(&[batch, 1, 1, 2]), counting(&[1, 1, 1, 3])];
+        run("Conv2D", attrs! { strides: [1, 1, 1, 1], padding: "VALID" }, &inputs)
+    };
+    assert_eq!(conv(0).unwrap()[0].shape(), [0, 1, 1, 3]);
+    assert!(conv(1).unwrap_err().message().contains("2 groups"));
+}
+
+#[test]
 fn channels_first_and_integers_are_cast_owned() {
     let inputs = [Tensor::new(&[1, 2, 1, 2], &[1, 2, 3, 4]).unwrap(), Tensor::new(&[1, 1, 2, 1], &[10, 1]).unwrap()];
     let attrs = attrs! { strides: [1, 1, 1, 1], padding: "VALID", data_format: "NCHW" };

@@ -119,6 +119,10 @@ fn scaled(weights: &Fact, scale: &[f64], run: usize) -> Option<Tensor> {
     let (values, mut tensor) = (floats(weights)?, Tensor::zeros(DType::F32, &weights.static_shape()?).ok()?);
     let factors = narrowed(scale.iter().copied(), &[scale.len()])?;
     let (factors, target) = (factors.values::<f32>().ok()?, tensor.values_mut::<f32>().ok()?);
+    // A factor that is flushed to zero would turn the infinite result of an infinite input into NaN.
+    if factors.iter().zip(scale).any(|(factor, &exact)| !factor.is_normal() && exact != 0.0) {
+        return None;
+    }
     target.copy_from_slice(values);
     for row in target.chunks_mut(factors.len() * run) {
         if run == 1 {
