@@ -1,5 +1,8 @@
 //! A program together with the memory of its runs, and the one run that initializes a model.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
 use super::machine::Machine;
 use super::order::Request;
 use super::plan::{Program, Slot};
@@ -8,6 +11,7 @@ use super::workspace::{Workspace, Workspaces};
 use super::{RunOptions, planner};
 use crate::error::{Error, Result};
 use crate::kernels::denormals::FlushDenormals;
+use crate::kernels::memory::Padded;
 use crate::model::{Endpoint, Model};
 use crate::ops::Environment;
 use crate::tensor::Tensor;
@@ -15,11 +19,13 @@ use crate::tensor::Tensor;
 pub struct Executable {
     pub program: Program,
     workspaces: Workspaces,
+    /// How many calls are under way, if there are workers to compete with them.
+    callers: Padded<AtomicUsize>,
 }
 
 impl Executable {
     pub fn new(program: Program) -> Self {
-        Self { program, workspaces: Workspaces::default() }
+        Self { program, workspaces: Workspaces::default(), callers: Padded::default() }
     }
 
     pub fn arguments(&self) -> &[Slot] {
@@ -37,7 +43,7 @@ impl Executable {
         let run = |workspace: &mut Workspace| {
             let _flush = FlushDenormals::enable();
             workspace.begin_run();
-            Machine::new(&self.program, environment, options, workspace).run_main(feeds)?;
+            self.run_at_pace(environment, options, feeds, workspace)?;
             let mut results = Vec::with_capacity(workspace.transfer.len());
             for (position, value) in workspace.transfer.drain(..).enumerate() {
                 results.push(value.into_tensor().map_err(|error| name_result(position, error))?);
@@ -50,6 +56,31 @@ impl Executable {
             workspace.end_run();
             results
         })
+    }
+
+    fn run_at_pace(
+        &self,
+        environment: &Environment,
+        options: &RunOptions,
+        feeds: &[Option<&Tensor>],
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let run = |workspace: &mut Workspace, is_alone| {
+            Machine::new(&self.program, environment, options, feeds, workspace).run_main(is_alone)
+        };
+        let threads = environment.threads.count();
+        if threads == 1 {
+            return run(workspace, true);
+        }
+        let elements = feeds.iter().flatten().map(|feed| feed.len()).fold(0, usize::saturating_add);
+        let turn = workspace.pace.next(elements, self.callers.0.fetch_add(1, Relaxed) + 1 >= threads);
+        let began = turn.is_timed.then(Instant::now);
+        let outcome = run(workspace, turn.is_alone);
+        self.callers.0.fetch_sub(1, Relaxed);
+        if let Some(began) = began {
+            workspace.pace.learn(elements, began.elapsed());
+        }
+        outcome
     }
 }
 

@@ -30,7 +30,9 @@ pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 pub struct Machine<'a> {
     program: &'a Program,
     environment: &'a Environment,
+    threads: &'a Threads,
     options: &'a RunOptions,
+    feeds: &'a [Option<&'a Tensor>],
     workspace: &'a mut Workspace,
     depth: usize,
     iterations: u64,
@@ -44,22 +46,38 @@ impl<'a> Machine<'a> {
         program: &'a Program,
         environment: &'a Environment,
         options: &'a RunOptions,
+        feeds: &'a [Option<&'a Tensor>],
         workspace: &'a mut Workspace,
     ) -> Self {
-        Self { program, environment, options, workspace, depth: 0, iterations: 0, calls: 0, scale: 1 }
+        Self {
+            program,
+            environment,
+            threads: &environment.threads,
+            options,
+            feeds,
+            workspace,
+            depth: 0,
+            iterations: 0,
+            calls: 0,
+            scale: 1,
+        }
     }
 
     /// Runs the main graph in the form that suits the size of its feeds, and leaves the results in `transfer`.
-    pub fn run_main(&mut self, feeds: &[Option<&Tensor>]) -> Result<()> {
-        let mut id = 0;
-        if let Some((forked, pays_at)) = self.program.forked {
+    pub fn run_main(&mut self, is_alone: bool) -> Result<()> {
+        let (mut id, feeds) = (0, self.feeds);
+        if is_alone {
+            self.threads = Threads::caller_alone();
+        } else if let Some((forked, pays_at)) = self.program.forked {
             self.scale = cost::scale(&self.program.open_arguments, feeds);
             id = if pays_at.contains(self.scale) { forked } else { 0 };
         }
         let plan = &self.program.plans[id];
         let mut slots = self.workspace.take_slots(id, plan);
         for (&slot, feed) in plan.arguments.iter().zip(feeds) {
-            if let (Some(slot), Some(&tensor)) = (slots.get_mut(slot as usize), feed.as_ref()) {
+            if let (Some(slot), Some(&tensor)) = (slots.get_mut(slot as usize), feed.as_ref())
+                && !matches!(slot, Value::Fed(_))
+            {
                 *slot = Value::Tensor(tensor.clone());
             }
         }
@@ -98,7 +116,7 @@ impl<'a> Machine<'a> {
 
     #[inline]
     fn run_step(&mut self, step: &Step, slots: &mut [Value]) -> Result<()> {
-        let (options, threads) = (self.options, &self.environment.threads);
+        let (options, threads) = (self.options, self.threads);
         options.check()?;
         match &step.action {
             Action::Kernel(kernel) => match &options.trace {
@@ -119,7 +137,7 @@ impl<'a> Machine<'a> {
     fn run_kernel(&mut self, kernel: &dyn Kernel, step: &Step, slots: &mut [Value], threads: &Threads) -> Result<()> {
         let donated = step.donation.map(|slot| take(&mut slots[slot as usize]));
         let Workspace { pool, transfer, .. } = self.workspace;
-        let mut call = Call::new(Inputs::new(slots, &step.inputs), transfer, pool, threads);
+        let mut call = Call::new(Inputs::new(slots, &step.inputs).with_feeds(self.feeds), transfer, pool, threads);
         if let Some(value) = donated {
             call.donate(value);
         }
@@ -240,7 +258,7 @@ impl<'a> Machine<'a> {
 
     /// Runs each branch in a helper's workspace, and leaves its results there.
     fn spread(&mut self, fork: &Fork, step: &Step, slots: &[Value]) {
-        let Self { program, environment, options, .. } = *self;
+        let Self { program, environment, options, feeds, .. } = *self;
         let helpers = &mut self.workspace.helpers;
         while helpers.len() < fork.branches.len() {
             // All helpers together hold at most an eighth of the limit.
@@ -256,7 +274,8 @@ impl<'a> Machine<'a> {
             workspace
                 .transfer
                 .extend(arguments.take(count(&fork.branches[index])).map(|&slot| slots[slot as usize].clone()));
-            *has_failed = Machine::new(program, environment, options, workspace).run(fork.branches[index]).is_err();
+            *has_failed =
+                Machine::new(program, environment, options, feeds, workspace).run(fork.branches[index]).is_err();
         });
     }
 

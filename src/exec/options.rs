@@ -26,7 +26,8 @@ pub struct SessionOptions {
     pub selection: Selection,
     /// The most threads that work on one run, the caller's included. The default, 0, is one for each core.
     ///
-    /// A run that finds the workers busy with another does all its work on its caller's thread.
+    /// A run stays on its caller's thread where that measures faster, and when the workers or the cores are busy with
+    /// other runs.
     pub threads: usize,
     /// Bounds on memory and work.
     pub limits: Limits,

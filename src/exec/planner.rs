@@ -9,7 +9,7 @@ use super::lower::lower;
 use super::order::Request;
 use super::plan::{Action, Label, Plan, PlanId, Program, Step, leaves_mut, visit};
 use super::prepare::{KernelCache, complete};
-use super::{branches, cost, liveness};
+use super::{branches, cost, lending, liveness};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Graph, NodeId, Port};
 use crate::model::{Function, Library};
@@ -39,6 +39,7 @@ pub fn plan(
         }));
     }
     name_missing_kernels(&mut plans);
+    lending::lend_arguments(&mut plans[0]);
     let open_arguments = cost::open_arguments(&plans[0]);
     let mut program = Program { plans, forked: None, open_arguments };
     check_certain_steps(&program)?;

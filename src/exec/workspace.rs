@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
+use super::pace::Pace;
 use super::plan::{Plan, Program};
+use crate::kernels::memory::Padded;
 use crate::limits::Limits;
 use crate::ops::{Object, Value};
 use crate::tensor::BufferPool;
@@ -22,6 +24,7 @@ pub struct Workspace {
     idle_lists: Vec<Vec<Value>>,
     /// One for each branch of the widest fork so far.
     pub helpers: Vec<Helper>,
+    pub pace: Pace,
 }
 
 /// The memory of one branch of a fork.
@@ -42,6 +45,7 @@ impl Workspace {
             idle_slots,
             idle_lists: Vec::new(),
             helpers: Vec::new(),
+            pace: Pace::default(),
         }
     }
 
@@ -92,10 +96,7 @@ pub fn release(pool: &mut BufferPool, value: Value) {
     }
 }
 
-/// Keeps one caller's lock off the cache lines of another's.
-#[derive(Default)]
-#[repr(align(128))]
-struct Place(Mutex<Option<Box<Workspace>>>);
+type Place = Padded<Mutex<Option<Box<Workspace>>>>;
 
 pub struct Workspaces(Box<[Place]>);
 

@@ -85,6 +85,11 @@ fn take_scratch(floats: usize) -> AlignedBuffer {
     }
 }
 
+/// Keeps a value that one thread writes often off the cache lines of others.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Padded<T>(pub T);
+
 /// An output whose parts are written by several tasks at once.
 pub struct SharedSlice<'a, T> {
     start: *mut T,

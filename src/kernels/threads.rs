@@ -13,14 +13,17 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::denormals::FlushDenormals;
-use super::memory::SharedSlice;
+use super::memory::{Padded, SharedSlice};
 
 /// Long enough to bridge the serial steps between two parallel ones; waking a parked thread takes tens of microseconds.
 const SPIN_TIME: Duration = Duration::from_micros(300);
+/// A worker that yields is away for a microsecond, which a small step cannot spare. So it starts to only after this.
+const KEEN_TIME: Duration = Duration::from_micros(20);
 /// How long the caller spins for a worker's last task before it takes the worker to have lost its core.
 const PATIENCE: Duration = Duration::from_millis(1);
 const SPINS_AT_A_TIME: usize = 128;
 const MAX_THREADS: usize = 1024;
+const NEAR_SECTIONS: usize = 4;
 
 /// The gate counts the workers inside a job in its low bits, then has this flag, then the number of the job.
 const OPEN: u64 = 1 << 16;
@@ -37,11 +40,11 @@ pub fn worker_index() -> usize {
 }
 
 /// A handle to a pool. Clones share the workers, which start on first use and end with the last handle.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Threads {
     pool: Option<Arc<Pool>>,
-    /// Shares even the smallest work, so that tests reach the parallel paths.
-    eager: bool,
+    /// See [`Self::for_work`].
+    least_work: usize,
     observer: Option<Arc<Observer>>,
 }
 
@@ -54,13 +57,24 @@ impl Threads {
         Self { pool: (count > 1).then(|| Arc::new(Pool::new(count.min(MAX_THREADS)))), ..Self::single() }
     }
 
+    /// Shares even the smallest work, so that tests reach the parallel paths.
     #[cfg(test)]
     pub(crate) fn eager(count: usize) -> Self {
-        Self { eager: true, ..Self::new(count) }
+        Self::new(count).sharing_from(0)
+    }
+
+    /// Changes how much work repays handing some of it over.
+    pub fn sharing_from(self, least_work: usize) -> Self {
+        Self { least_work, ..self }
     }
 
     pub const fn single() -> Self {
-        Self { pool: None, eager: false, observer: None }
+        Self { pool: None, least_work: 1 << 18, observer: None }
+    }
+
+    pub fn caller_alone() -> &'static Self {
+        static SINGLE: Threads = Threads::single();
+        &SINGLE
     }
 
     /// A handle on the same pool, whose workers report each job that they take part in.
@@ -69,7 +83,7 @@ impl Threads {
     }
 
     pub fn count(&self) -> usize {
-        self.pool.as_ref().map_or(1, |pool| pool.shared.sections.len())
+        self.pool.as_ref().map_or(1, |pool| pool.shared.threads)
     }
 
     /// Calls `job` once with each number below `tasks`, with denormals flushed. A caller who finds the pool busy, as a
@@ -98,8 +112,13 @@ impl Threads {
     /// These threads if `work` (in multiply-adds, or the like) repays handing some of it over, and else the caller
     /// alone.
     pub fn for_work(&self, work: usize) -> &Threads {
-        static SINGLE: Threads = Threads::single();
-        if work >= 1 << 18 || self.eager { self } else { &SINGLE }
+        if work >= self.least_work { self } else { Self::caller_alone() }
+    }
+}
+
+impl Default for Threads {
+    fn default() -> Self {
+        Self::single()
     }
 }
 
@@ -115,24 +134,30 @@ struct Job<'a> {
     observer: Option<&'a Observer>,
 }
 
-/// Keeps a value that one thread writes often off the cache lines of others.
-#[derive(Default)]
-#[repr(align(128))]
-struct Padded<T>(T);
-
 struct Pool {
     reserved: AtomicBool,
     shared: Arc<Shared>,
     workers: OnceLock<Vec<Thread>>,
 }
 
+/// What passes between the cores for each job lies on one cache line, since each further line is a further wait.
 #[derive(Default)]
-struct Shared {
-    gate: Padded<AtomicU64>,
+#[repr(align(128))]
+struct Board {
+    gate: AtomicU64,
     /// Points to a [`Job`] while the gate is open or a worker is inside.
     job: AtomicPtr<()>,
-    /// How many tasks were taken from each section of the queue.
-    sections: Box<[Padded<AtomicUsize>]>,
+    /// How many tasks were taken from each of the first sections of the queue.
+    taken: [AtomicUsize; NEAR_SECTIONS],
+    has_panicked: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shared {
+    board: Board,
+    threads: usize,
+    /// The same for the sections that the board has no room for.
+    taken: Box<[Padded<AtomicUsize>]>,
     parked: AtomicUsize,
     caller_sleeps: AtomicBool,
     /// Wakes the caller. It goes with the lock of `panic`.
@@ -143,7 +168,8 @@ struct Shared {
 
 impl Pool {
     fn new(count: usize) -> Self {
-        let shared = Shared { sections: (0..count).map(|_| Padded::default()).collect(), ..Shared::default() };
+        let taken = (NEAR_SECTIONS..count).map(|_| Padded::default()).collect();
+        let shared = Shared { threads: count, taken, ..Shared::default() };
         Self { reserved: AtomicBool::new(false), shared: Arc::new(shared), workers: OnceLock::new() }
     }
 
@@ -158,23 +184,23 @@ impl Pool {
             let worker = thread::Builder::new().name(format!("graphfuse-{index}")).spawn(move || shared.serve(index));
             Some(worker.ok()?.thread().clone())
         };
-        (1..self.shared.sections.len()).map_while(start).collect()
+        (1..self.shared.threads).map_while(start).collect()
     }
 
     /// Runs a job on the reserved pool, and frees the pool.
     fn run(&self, job: &Job) {
         let shared = &*self.shared;
         let workers = self.workers.get_or_init(|| self.start_workers());
-        shared.sections.iter().for_each(|taken| taken.0.store(0, Relaxed));
-        shared.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
-        shared.gate.0.fetch_add(NEXT_JOB | OPEN, SeqCst);
+        (0..shared.threads).rev().for_each(|section| shared.taken(section).store(0, Relaxed));
+        shared.board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+        shared.board.gate.fetch_add(NEXT_JOB | OPEN, SeqCst);
         if shared.parked.load(SeqCst) > 0 {
             workers.iter().take(job.tasks - 1).for_each(Thread::unpark);
         }
         shared.take_tasks(job, 0);
-        shared.gate.0.fetch_and(!OPEN, SeqCst);
+        shared.board.gate.fetch_and(!OPEN, SeqCst);
         shared.wait_for_workers();
-        let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panic = shared.take_panic();
         self.reserved.store(false, Release);
         if let Some(panic) = panic {
             resume_unwind(panic);
@@ -190,13 +216,24 @@ impl Drop for Pool {
 }
 
 impl Shared {
+    fn taken(&self, section: usize) -> &AtomicUsize {
+        self.board.taken.get(section).unwrap_or_else(|| &self.taken[section - NEAR_SECTIONS].0)
+    }
+
+    fn take_panic(&self) -> Option<Box<dyn Any + Send>> {
+        self.board.has_panicked.load(Relaxed).then(|| {
+            self.board.has_panicked.store(false, Relaxed);
+            self.panic.lock().unwrap_or_else(PoisonError::into_inner).take()
+        })?
+    }
+
     fn take_tasks(&self, job: &Job, home: usize) {
-        let count = self.sections.len();
+        let count = self.threads;
         let start_of = |section: usize| section * (job.tasks / count) + section.min(job.tasks % count);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let observer = job.observer.filter(|_| home > 0).map(|observer| (observer, Instant::now()));
             for section in (home..count).chain(0..home) {
-                let (tasks, taken) = (start_of(section)..start_of(section + 1), &self.sections[section].0);
+                let (tasks, taken) = (start_of(section)..start_of(section + 1), self.taken(section));
                 while taken.load(Relaxed) < tasks.len() {
                     if let Some(task) = tasks.clone().nth(taken.fetch_add(1, Relaxed)) {
                         (job.call)(task);
@@ -209,13 +246,14 @@ impl Shared {
         }));
         if let Err(panic) = outcome {
             self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(panic);
+            self.board.has_panicked.store(true, Relaxed);
         }
     }
 
     /// The caller never yields: on a busy machine that gives its core away for milliseconds, whereas a thread that is
     /// woken from sleep runs at once.
     fn wait_for_workers(&self) {
-        let (all_left, mut since) = (|| self.gate.0.load(SeqCst) & INSIDE == 0, None);
+        let (all_left, mut since) = (|| self.board.gate.load(SeqCst) & INSIDE == 0, None);
         while !spin_until(all_left) {
             if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 self.caller_sleeps.store(true, SeqCst);
@@ -231,12 +269,12 @@ impl Shared {
         let _flush = FlushDenormals::enable();
         let mut last_job = 0;
         while self.wait_for_job_after(last_job) {
-            let entered = self.gate.0.fetch_update(Acquire, Relaxed, |gate| (gate & OPEN != 0).then_some(gate + 1));
+            let entered = self.board.gate.fetch_update(Acquire, Relaxed, |gate| (gate & OPEN != 0).then_some(gate + 1));
             last_job = entered.unwrap_or_else(|gate| gate) / NEXT_JOB;
             if entered.is_ok() {
                 // SAFETY: the job was stored before the gate opened, and its owner waits until no worker is inside.
-                self.take_tasks(unsafe { &*self.job.load(Relaxed).cast::<Job>() }, index);
-                self.gate.0.fetch_sub(1, SeqCst);
+                self.take_tasks(unsafe { &*self.board.job.load(Relaxed).cast::<Job>() }, index);
+                self.board.gate.fetch_sub(1, SeqCst);
                 if self.caller_sleeps.load(SeqCst) {
                     let _lock = self.panic.lock();
                     self.worker_left.notify_one();
@@ -247,11 +285,14 @@ impl Shared {
 
     /// Returns false once the pool is gone.
     fn wait_for_job_after(&self, last_job: u64) -> bool {
-        let has_news = || self.gate.0.load(SeqCst) / NEXT_JOB != last_job || self.stop.load(SeqCst);
+        let has_news = || self.board.gate.load(SeqCst) / NEXT_JOB != last_job || self.stop.load(SeqCst);
         let mut idle_since = Instant::now();
         while !spin_until(has_news) {
-            if idle_since.elapsed() < SPIN_TIME {
-                thread::yield_now();
+            let idle = idle_since.elapsed();
+            if idle < SPIN_TIME {
+                if idle > KEEN_TIME {
+                    thread::yield_now();
+                }
                 continue;
             }
             self.parked.fetch_add(1, SeqCst);
@@ -290,7 +331,7 @@ mod tests {
 
     #[test]
     fn each_task_runs_once() {
-        for count in 0..5 {
+        for count in 0..7 {
             let threads = Threads::new(count);
             (0..40).for_each(|tasks| assert_runs_each_task_once(&threads, tasks));
         }

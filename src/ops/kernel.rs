@@ -11,6 +11,11 @@ use crate::tensor::{BufferPool, Tensor};
 pub trait Kernel: Send + Sync {
     /// Computes every output that is read, and gives them to [`Call::output`] in order.
     fn run(&self, call: &mut Call) -> Result<()>;
+
+    /// Whether it reads its inputs through [`Inputs::tensor`] alone.
+    fn only_borrows(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&mut Call) -> Result<()> + Send + Sync> Kernel for F {
@@ -75,13 +80,20 @@ impl<'a> Setup<'a> {
 pub struct Inputs<'a> {
     values: &'a [Value],
     slots: &'a [u32],
+    feeds: &'a [Option<&'a Tensor>],
 }
 
 impl<'a> Inputs<'a> {
     /// Input `i` is `values[slots[i]]`.
     #[inline]
     pub fn new(values: &'a [Value], slots: &'a [u32]) -> Self {
-        Self { values, slots }
+        Self { values, slots, feeds: &[] }
+    }
+
+    /// Gives what each [`Value::Fed`] stands for.
+    #[inline]
+    pub fn with_feeds(self, feeds: &'a [Option<&'a Tensor>]) -> Self {
+        Self { feeds, ..self }
     }
 
     #[inline]
@@ -101,13 +113,18 @@ impl<'a> Inputs<'a> {
 
     #[inline]
     pub fn tensor(&self, index: usize) -> Result<&'a Tensor> {
-        self.value(index)?.tensor()
+        match self.value(index)? {
+            value @ Value::Fed(position) => {
+                self.feeds.get(*position).copied().flatten().map_or_else(|| value.tensor(), Ok)
+            }
+            value => value.tensor(),
+        }
     }
 
     /// The inputs in `range`, numbered from 0. A range past the end is cut short.
     pub fn range(&self, range: std::ops::Range<usize>) -> Self {
         let end = range.end.min(self.len());
-        Self { values: self.values, slots: &self.slots[range.start.min(end)..end] }
+        Self { slots: &self.slots[range.start.min(end)..end], ..*self }
     }
 
     pub fn tensors(self) -> impl ExactSizeIterator<Item = Result<&'a Tensor>> + DoubleEndedIterator + Clone {

@@ -21,6 +21,8 @@ pub enum Value {
     Variant(Object),
     /// A handle to a variable, a table or a tensor array; also a reference to a [`Variable`].
     Resource(Object),
+    /// Stands for the call's feed at this position, before a kernel that [only borrows](super::Kernel::only_borrows).
+    Fed(usize),
 }
 
 impl From<Tensor> for Value {

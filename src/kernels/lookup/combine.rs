@@ -5,11 +5,11 @@
 use super::block::Strip;
 use super::rows::gather_one_each;
 use super::table::{BadId, Table, row_of};
+use crate::kernels::memory::LINE_FLOATS;
 use crate::kernels::simd::{Isa, Simd, prefetch, with_simd};
 
 /// How many entries ahead a row is asked for.
 const AHEAD: usize = 32;
-const LINE_FLOATS: usize = 16;
 
 /// Bag `r` holds the entries `offsets[r]..offsets[r + 1]`.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +68,22 @@ pub fn combine(isa: Isa, table: Table, &bags: &Bags, how: &Reduction, strip: &mu
     }
 }
 
+/// Asks for the rows of a whole table that a kernel reads before its own looking ahead takes effect.
+#[inline]
+pub fn ask_for_first_rows(values: &[f32], width: usize, ids: &[i64]) {
+    ids.iter().take(AHEAD).for_each(|&id| ask_for_row(values.as_ptr(), width, id));
+}
+
+/// Any id will do, since asking for an address never faults.
+#[inline(always)]
+fn ask_for_row(table: *const f32, width: usize, id: i64) {
+    let row = table.wrapping_add((id as usize).wrapping_mul(width));
+    prefetch(row);
+    if width > LINE_FLOATS || !width.is_power_of_two() {
+        prefetch(row.wrapping_add(width.min(2 * LINE_FLOATS)).wrapping_sub(1));
+    }
+}
+
 fn combine_on(isa: Isa, first: &Pass, plain: Option<&[f32]>, strip: &mut Strip) -> Result<(), BadId> {
     with_simd!(isa, |s| combine_vectors(s, first, plain, strip))
 }
@@ -121,9 +137,7 @@ impl<'a, const FULL: bool> Reader<'a> for Whole<'a, FULL> {
     fn entry(self, pass: &Pass<'a>, at: usize) -> Result<Option<Entry<'a>>, BadId> {
         let (ids, width) = (pass.bags.ids, pass.table.width());
         if let Some(&later) = ids.get(at + AHEAD) {
-            let row = self.0.as_ptr().wrapping_add((later as usize).wrapping_mul(width)).wrapping_add(pass.start);
-            prefetch(row);
-            prefetch(row.wrapping_add(width.min(2 * LINE_FLOATS) - 1));
+            ask_for_row(self.0.as_ptr().wrapping_add(pass.start), width, later);
         }
         match row_of(self.0, width, ids[at] as u64) {
             Some(row) => Ok(Some(Entry { row, weight: 1.0, factor: 1.0 })),

@@ -4,11 +4,11 @@
 
 use super::block::Strip;
 use super::table::{BadId, Table, row_of};
+use crate::kernels::memory::LINE_FLOATS;
 use crate::kernels::simd::prefetch;
 
 /// How many rows ahead of the copying they are found and asked for.
 const AHEAD: usize = 32;
-const LINE_FLOATS: usize = 16;
 
 /// Evaluates the body with `$width` and `$adds` as constants, where they are common ones.
 macro_rules! specialized {

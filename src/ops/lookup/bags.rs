@@ -54,30 +54,27 @@ pub struct Scratch {
 struct EntryRows<'a> {
     indices: &'a [i64],
     stride: usize,
+    len: usize,
 }
 
 impl<'a> EntryRows<'a> {
     fn of(indices: &'a Tensor, source: &Source) -> Result<Self> {
-        let [_, stride] = indices.dims("the indices")?;
+        let [len, stride] = indices.dims("the indices")?;
         let fits = stride == 2 || (stride > 0 && matches!(source, Source::Segments { .. }));
         ensure!(fits, "the indices cannot have {stride} columns");
-        Ok(Self { indices: indices.values()?, stride })
-    }
-
-    fn len(self) -> usize {
-        self.indices.len() / self.stride
+        Ok(Self { indices: indices.values()?, stride, len })
     }
 
     fn iter(self, entries: Range<usize>) -> impl Iterator<Item = i64> {
-        self.indices[entries.start * self.stride..entries.end * self.stride].chunks_exact(self.stride).map(|at| at[0])
+        entries.map(move |entry| self.indices[entry * self.stride])
     }
 
     /// Where `row` begins, if the entries are in order. If they are not, neighbouring blocks still agree on it.
     fn start_of(self, row: usize, batch: usize) -> usize {
         if row == 0 || row == batch {
-            return if row == batch { self.len() } else { 0 };
+            return if row == batch { self.len } else { 0 };
         }
-        let (mut low, mut high) = (0, self.len());
+        let (mut low, mut high) = (0, self.len);
         while low < high {
             let middle = low + (high - low) / 2;
             (low, high) =
@@ -104,7 +101,7 @@ pub fn row_count(source: &Source, inputs: Inputs, flat: bool) -> Result<Option<u
         }
         Source::Segments { indices, .. } => {
             let rows = EntryRows::of(inputs.tensor(indices)?, source)?;
-            let Some(last) = rows.iter(rows.len().saturating_sub(1)..rows.len()).next() else { return Ok(Some(0)) };
+            let Some(last) = rows.iter(rows.len.saturating_sub(1)..rows.len).next() else { return Ok(Some(0)) };
             ensure!(last >= 0, "the last entry is in the row {last}");
             last as usize + 1
         }
@@ -143,6 +140,11 @@ impl Scratch {
         self.weights.clear();
     }
 
+    #[inline(always)]
+    pub fn has_one_each(&self, feature: usize) -> bool {
+        self.spans[feature].one_each
+    }
+
     /// The bags of a feature that has been added.
     #[inline(always)]
     pub fn bags<'a>(&'a self, feature: usize, inputs: Inputs<'a>) -> Result<Bags<'a>> {
@@ -157,6 +159,11 @@ impl Scratch {
             Some(Place::Input(input, range)) => Some(&inputs.tensor(input)?.values()?[range]),
         };
         Ok(Bags { offsets: &self.offsets[span.offsets.clone()], ids, weights, one_each: span.one_each })
+    }
+
+    /// Passes over the next feature, whose bags will not be asked for.
+    pub fn skip(&mut self) {
+        self.spans.push(Span { offsets: 0..0, one_each: false, ids: Place::Scratch(0..0), weights: None });
     }
 
     /// Adds the next feature's bags.
@@ -276,7 +283,7 @@ impl Scratch {
         let weights = feature.weights.map(|weights| inputs.tensor(weights.values)).transpose()?;
         let [weight_count] = weights.map_or(Ok([count]), |weights| weights.dims("the weights"))?;
         let weights = weights.map(Tensor::values::<f32>).transpose()?;
-        if count == rows.len()
+        if count == rows.len
             && count == weight_count
             && let Some(entries) = self.find_entries(rows, block)
         {
@@ -285,7 +292,7 @@ impl Scratch {
         }
 
         block.check_whole()?;
-        let (rows, mut ids) = (Vec::from_iter(rows.iter(0..rows.len())), Vec::new());
+        let (rows, mut ids) = (Vec::from_iter(rows.iter(0..rows.len)), Vec::new());
         reader.encode(inputs, inputs.tensor(values)?, 0..count, &mut ids)?;
         let divide = feature.weights.is_some_and(|weights| weights.divide);
         let entries = match feature.from {

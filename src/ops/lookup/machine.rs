@@ -1,39 +1,47 @@
 //! The kernel of a group: takes each block of rows through all features and columns, straight into the results.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
 use super::bags::{Block, Scratch, leading_size, row_count};
 use super::encode::Reader;
-use super::group::{Column, Combiner, Group, Input, Kind, Pool, Source};
-use super::tables::{BoundTable, Copies};
+use super::group::{Column, Group, Kind};
+use super::pieces::Piece;
+use super::tables::Copies;
+use super::tasks::{Task, Work};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::lookup::block::{Strip, for_row_blocks};
-use crate::kernels::lookup::combine::{Bags, Divide, Reduction, Skip};
+use crate::kernels::lookup::combine::Bags;
 use crate::kernels::lookup::rows;
 use crate::kernels::memory::with_scratch;
 use crate::kernels::simd::Isa;
+use crate::kernels::threads::Threads;
 use crate::ops::{Call, Inputs, Kernel, Setup, Value, Variable};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A block's share of the results should stay in the first or second cache, and be worth its fixed costs.
 const BLOCK_FLOATS: usize = 16 << 10;
 const FEWEST_BLOCK_ROWS: usize = 32;
+/// So few rows with one id each do not repay looking ahead.
+const FEW_ROWS: usize = 8;
 /// Long bags repeat their popular ids, whose rows are found in cache for as long as a block stays with one table.
 const LONG_BAG_BLOCK_ROWS: usize = 128;
 /// What fetching a table row costs, in the multiply-adds that the thread pool counts work in.
-const WORK_PER_ID: usize = 256;
+const WORK_PER_ID: usize = 768;
 
 thread_local! {
     static SCRATCH: Cell<Scratch> = Cell::default();
 }
 
+type Fill<'a> = &'a (dyn Fn(&Block, &Piece, &mut [&mut [f32]]) + Sync);
+
 pub struct Machine {
     readers: Vec<Reader>,
     tasks: Vec<Task>,
+    whole: Piece,
+    pieces: Vec<Piece>,
     columns: Vec<Column>,
     /// The shape and the length of a row of each result.
     results: Vec<(Shape, usize)>,
@@ -42,79 +50,12 @@ pub struct Machine {
     reads_variables: bool,
 }
 
-/// Fills `place` in each row of a result.
-struct Task {
-    result: usize,
-    place: Range<usize>,
-    adds: bool,
-    column: usize,
-    work: Work,
-}
-
-enum Work {
-    Rows {
-        feature: usize,
-        table: BoundTable,
-        count: usize,
-    },
-    Combine {
-        feature: usize,
-        table: BoundTable,
-        how: Reduction,
-        needs_rows: bool,
-    },
-    Pool {
-        feature: usize,
-        table: BoundTable,
-        how: Reduction,
-        mask: Option<Input>,
-    },
-    Count {
-        feature: usize,
-        depth: usize,
-        count: Option<usize>,
-    },
-    Copy {
-        values: Input,
-    },
-    Product {
-        values: Input,
-        matrix: Input,
-        depth: usize,
-    },
-    /// Copies columns that an earlier result has side by side already.
-    Repeat {
-        result: usize,
-        start: usize,
-    },
-}
-
 impl Machine {
     /// `group` has been checked.
     pub fn prepare(setup: &Setup, group: Group, flat: bool) -> Result<Box<dyn Kernel>> {
-        let copies = Copies::make(setup, &group)?;
-        let mut tasks: Vec<Task> = Vec::new();
-        let mut written: Vec<Option<(usize, usize)>> = vec![None; group.columns.len()];
-        for (result, output) in group.results.iter().enumerate() {
-            let mut start = 0;
-            for (position, &column) in output.columns.iter().enumerate() {
-                let (kind, adds) = (&group.columns[column].is, output.sum && position > 0);
-                let place = start..start + kind.width();
-                let work = match written[column] {
-                    Some((earlier, start)) if earlier < result => Work::Repeat { result: earlier, start },
-                    _ => Work::new(&group, kind, &copies),
-                };
-                if !output.sum {
-                    written[column].get_or_insert((result, start));
-                    start = place.end;
-                }
-                let task = Task { result, place, adds, column, work };
-                match tasks.last_mut() {
-                    Some(last) if last.runs_into(&task) => last.place.end = task.place.end,
-                    _ => tasks.push(task),
-                }
-            }
-        }
+        let tasks = Task::all_of(&group, &Copies::make(setup, &group)?);
+        let (whole, pieces) =
+            (Piece::whole(&group, &tasks), Piece::cut(&group, &tasks, setup.environment.threads.count()));
         let mut readers: Vec<Reader> = group.features.into_iter().map(Reader::new).collect();
         group.columns.iter().filter_map(|column| column.is.feature()).for_each(|at| readers[at].takes_text = false);
         for index in 0..readers.len() {
@@ -123,7 +64,7 @@ impl Machine {
         let shape = |sizes: &[usize]| (Shape::from_slice(sizes), sizes.iter().product());
         let results = group.results.iter().map(|result| shape(&result.shape)).collect();
         let reads_variables = setup.inputs.iter().any(|fact| fact.dtype.is_none_or(|dtype| dtype == DType::Resource));
-        Ok(Box::new(Self { readers, tasks, columns: group.columns, results, flat, reads_variables }))
+        Ok(Box::new(Self { readers, tasks, whole, pieces, columns: group.columns, results, flat, reads_variables }))
     }
 
     fn batch(&self, inputs: Inputs) -> Result<usize> {
@@ -156,51 +97,76 @@ impl Machine {
         }
         let mut results = outputs.iter_mut().map(Tensor::values_mut).collect::<Result<SmallVec<[&mut [f32]; 8]>>>()?;
         let most_ids = call.pool.limits().max_tensor_bytes / size_of::<i64>();
-        let whole = Block { inputs, rows: 0..batch, batch, flat: self.flat, most_ids };
-        if !self.fill_blocks(call, &whole, &mut results)? {
+        let (isa, whole) = (Isa::current(), Block { inputs, rows: 0..batch, batch, flat: self.flat, most_ids });
+        let failed = AtomicBool::new(false);
+        self.share(call.threads, &whole, &mut results, &|block, piece, results| {
+            let mut scratch = SCRATCH.take();
+            if failed.load(Ordering::Relaxed) || self.fill(isa, block, piece, results, &mut scratch).is_err() {
+                failed.store(true, Ordering::Relaxed);
+            }
+            SCRATCH.set(scratch);
+        });
+        if failed.into_inner() {
             // In one block, irregular entries can be sifted, and an error is the same on any number of threads.
-            self.fill(Isa::current(), &whole, &mut results, &mut Scratch::default())?;
+            self.fill(isa, &whole, &self.whole, &mut results, &mut Scratch::default())?;
         }
         drop(results);
         outputs.into_iter().try_for_each(|output| call.output(output))
     }
 
-    /// Says whether all blocks were filled.
-    fn fill_blocks(&self, call: &Call, whole: &Block, results: &mut [&mut [f32]]) -> Result<bool> {
-        let isa = Isa::current();
-        let fill = |block: &Block, results: &mut [&mut [f32]]| {
-            let mut scratch = SCRATCH.take();
-            let outcome = self.fill(isa, block, results, &mut scratch);
-            SCRATCH.set(scratch);
-            outcome
-        };
-        if whole.batch <= FEWEST_BLOCK_ROWS / 4 {
-            return fill(whole, results).map(|()| true);
+    /// Cuts the work into blocks of rows or, if there is only one row, into pieces.
+    fn share(&self, threads: &Threads, whole: &Block, results: &mut [&mut [f32]], fill: Fill) {
+        if whole.batch <= 1 && (whole.batch == 0 || self.pieces.is_empty() || threads.count() == 1) {
+            return fill(whole, &self.whole, results);
         }
         let ids = self.id_count(whole.inputs, whole.batch);
-        let threads = call.threads.for_work(ids.saturating_mul(WORK_PER_ID));
+        let threads = threads.for_work(ids.saturating_mul(WORK_PER_ID));
+        if whole.batch == 1 && threads.count() > 1 {
+            let (mut parts, mut pieces) = (SmallVec::<[&mut [f32]; 32]>::new(), self.pieces.iter().peekable());
+            for (index, mut rest) in results.iter_mut().map(|result| &mut **result).enumerate() {
+                while let Some(piece) = pieces.next_if(|piece| piece.result == index) {
+                    parts.extend(rest.split_off_mut(..piece.place.len()));
+                }
+            }
+            return threads.for_chunks(&mut parts, 1, |index, part| fill(whole, &self.pieces[index], part));
+        }
         let row_floats: usize = self.results.iter().map(|(_, len)| len).sum();
         let has_long_bags = ids / whole.batch > 4 * self.readers.len();
         let block_rows =
             (BLOCK_FLOATS / row_floats).max(if has_long_bags { LONG_BAG_BLOCK_ROWS } else { FEWEST_BLOCK_ROWS });
         let blocks = whole.batch.div_ceil(block_rows).next_multiple_of(threads.count());
-        let failed = AtomicBool::new(false);
         for_row_blocks(threads, results, whole.batch, whole.batch.div_ceil(blocks), &|rows, results| {
-            if failed.load(Ordering::Relaxed) || fill(&Block { rows, ..whole.clone() }, results).is_err() {
-                failed.store(true, Ordering::Relaxed);
-            }
+            fill(&Block { rows, ..whole.clone() }, &self.whole, results);
         });
-        Ok(!failed.into_inner())
     }
 
-    fn fill(&self, isa: Isa, block: &Block, results: &mut [&mut [f32]], scratch: &mut Scratch) -> Result<()> {
+    /// `results` start where the piece does.
+    fn fill(
+        &self,
+        isa: Isa,
+        block: &Block,
+        piece: &Piece,
+        results: &mut [&mut [f32]],
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         scratch.start(block);
-        for (index, reader) in self.readers.iter().enumerate() {
-            scratch.add(reader, block).map_err(|error| self.blame_feature(index, error))?;
+        for (index, (reader, &is_needed)) in self.readers.iter().zip(&piece.features).enumerate() {
+            match is_needed {
+                true => scratch.add(reader, block).map_err(|error| self.blame_feature(index, error))?,
+                false => scratch.skip(),
+            }
         }
-        for task in &self.tasks {
-            let (earlier, rest) = results.split_at_mut(task.result);
-            let strip = &mut Strip::new(rest[0], self.results[task.result].1, task.place.clone(), task.adds);
+        let tasks = &self.tasks[piece.tasks.clone()];
+        for (index, task) in tasks.iter().enumerate() {
+            // A kernel looks ahead only within its own ids, so the first rows of the next column are asked for here.
+            if let Some((feature, table)) = tasks.get(index + 1).and_then(|next| next.work.lookup())
+                && (block.rows.len() > FEW_ROWS || !scratch.has_one_each(feature))
+            {
+                table.ask_for_first_rows(block.inputs, scratch.bags(feature, block.inputs)?.ids);
+            }
+            let (earlier, rest) = results.split_at_mut(task.result - piece.result);
+            let place = task.place.start - piece.place.start..task.place.end - piece.place.start;
+            let strip = &mut Strip::new(rest[0], self.results[task.result].1, place, task.adds);
             let outcome = self.work(isa, &task.work, block, scratch, earlier, strip);
             outcome.map_err(|error| blame(&self.columns[task.column], error))?;
         }
@@ -287,6 +253,10 @@ impl Kernel for Machine {
         let values = (0..inputs.len()).map(read).collect::<Result<Vec<Value>>>()?;
         self.compute(call, Inputs::new(&values, &Vec::from_iter(0..values.len() as u32)))
     }
+
+    fn only_borrows(&self) -> bool {
+        !self.reads_variables
+    }
 }
 
 #[cold]
@@ -305,51 +275,4 @@ fn matrix_rows<'a, T: crate::tensor::Element>(
     let (values, width, shape) = (tensor.values()?, width.unwrap_or(0), tensor.shape());
     ensure!(Some(values.len()) == block.batch.checked_mul(width), "rows of {width} do not make the shape {shape:?}");
     Ok(&values[block.rows.start * width..block.rows.end * width])
-}
-
-impl Task {
-    /// Whether `next` goes on with the same copy.
-    fn runs_into(&self, next: &Self) -> bool {
-        let (&Work::Repeat { result, start }, &Work::Repeat { result: same, start: later }) = (&self.work, &next.work)
-        else {
-            return false;
-        };
-        (self.result, self.place.end, result, start + self.place.len()) == (next.result, next.place.start, same, later)
-    }
-}
-
-impl Work {
-    fn new(group: &Group, kind: &Kind, copies: &Copies) -> Self {
-        match *kind {
-            Kind::Rows { feature, ref table, count } => {
-                Self::Rows { feature, table: BoundTable::new(table, copies), count }
-            }
-            Kind::Combine(ref spec) => {
-                let feature = &group.features[spec.feature];
-                let (skip, filler) = match (&feature.from, feature.weights) {
-                    (Source::Segments { .. }, _) => (Skip::Nothing, None),
-                    (_, Some(weights)) if weights.divide => (Skip::NegativeIdsAndWeights, Some(spec.default_id)),
-                    _ => (Skip::NegativeIds, Some(spec.default_id)),
-                };
-                let divide = match spec.combiner {
-                    Combiner::Sum => Divide::Not,
-                    Combiner::Mean => Divide::ByTotal,
-                    Combiner::Sqrtn => Divide::ByRoot,
-                };
-                let how = Reduction { skip, divide, filler, zero_filled: spec.zero_empty_rows };
-                let table = BoundTable::new(&spec.table, copies);
-                Self::Combine { feature: spec.feature, table, how, needs_rows: spec.needs_rows }
-            }
-            Kind::Pool(Pool { feature, ref table, mask, multiply, mean, epsilon }) => {
-                let skip = if multiply { Skip::Nothing } else { Skip::ZeroWeights };
-                let divide = if mean { Divide::ByTotalPlus(epsilon) } else { Divide::Not };
-                let how = Reduction { skip, divide, filler: None, zero_filled: false };
-                Self::Pool { feature, table: BoundTable::new(table, copies), how, mask }
-            }
-            Kind::Counts { feature, depth } => Self::Count { feature, depth, count: None },
-            Kind::OneHot { feature, depth, count } => Self::Count { feature, depth, count: Some(count) },
-            Kind::Copy { values, .. } => Self::Copy { values },
-            Kind::Product { values, matrix, depth, .. } => Self::Product { values, matrix, depth },
-        }
-    }
 }

@@ -7,9 +7,11 @@ mod expand;
 pub mod group;
 mod interaction;
 mod machine;
+mod pieces;
 mod sift;
 pub mod single;
 mod tables;
+mod tasks;
 #[cfg(test)]
 mod tests;
 

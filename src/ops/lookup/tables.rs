@@ -14,9 +14,9 @@ use smol_str::format_smolstr;
 use super::group::{Group, Input, TableSpec};
 use crate::error::{Error, Result, ensure};
 use crate::kernels::lookup::block::Strip;
-use crate::kernels::lookup::combine::{Bags, Reduction, combine};
+use crate::kernels::lookup::combine::{Bags, Reduction, ask_for_first_rows, combine};
 use crate::kernels::lookup::table::{BadId, Partition, Table, TableLayout};
-use crate::kernels::memory::AlignedBuffer;
+use crate::kernels::memory::{AlignedBuffer, LINE_FLOATS};
 use crate::kernels::simd::Isa;
 use crate::ops::{Inputs, Setup};
 use crate::tensor::Tensor;
@@ -25,7 +25,6 @@ use crate::tensor::Tensor;
 const MOST_COPIED_BYTES: usize = 4 << 30;
 /// The floats in a huge page. A table of so many gets a buffer of its own, which all nodes of a session share.
 const LARGE: usize = 1 << 19;
-const LINE_FLOATS: usize = 16;
 
 #[derive(Clone)]
 struct Copied {
@@ -109,6 +108,15 @@ impl BoundTable {
 
     pub fn combine(&self, isa: Isa, inputs: Inputs, bags: &Bags, how: &Reduction, strip: &mut Strip) -> Result<()> {
         self.lend(inputs, |table| combine(isa, table, bags, how, strip))
+    }
+
+    #[inline]
+    pub fn ask_for_first_rows(&self, inputs: Inputs, ids: &[i64]) {
+        if let [shard] = &self.shards[..]
+            && let Ok(values) = self.values(shard, inputs)
+        {
+            ask_for_first_rows(values, self.layout.width(), ids);
+        }
     }
 
     #[inline(always)]

@@ -73,7 +73,7 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new() -> Self {
-        Self { threads: Threads::new(3), results: 0, errors: 0 }
+        Self { threads: Threads::eager(3), results: 0, errors: 0 }
     }
 
     pub fn check(&mut self, op: &str, attrs: &Attrs, inputs: &[Tensor]) {
