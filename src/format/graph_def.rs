@@ -73,12 +73,12 @@ pub(super) fn check_versions(what: &str, versions: &proto::VersionDef, consumer:
 pub(super) fn decode(message: &Bytes, declared_ops: Declarations, limits: &Limits) -> Result<Model> {
     let (mut model, mut nodes) = (Model::default(), NodeReader::new(message, limits, &find_port));
     let (mut graph_fields, mut library_fields, mut functions) = (Vec::new(), Vec::new(), Vec::new());
-    let mut versions = proto::VersionDef::default();
+    let (mut versions, mut node_count) = (proto::VersionDef::default(), 0_usize);
     // A graph from the future may not be readable at all, so its version comes first.
     for field in wire::fields(message) {
         let field = field?;
         match field.number {
-            NODE => {}
+            NODE => node_count += 1,
             LIBRARY => {
                 for part in wire::fields(field.bytes()?) {
                     match part? {
@@ -98,6 +98,8 @@ pub(super) fn decode(message: &Bytes, declared_ops: Declarations, limits: &Limit
     check_versions("graph", &versions, CONSUMER_VERSION)?;
 
     let graph = &mut model.graph;
+    // Fields too short to be nodes must not reserve much more memory than the file takes.
+    graph.reserve(node_count.min(message.len() / 64));
     for field in wire::fields(message).flatten().filter(|field| field.number == NODE) {
         let id = nodes.read(field.bytes()?, graph)?;
         let node = &mut graph[id];

@@ -1,6 +1,9 @@
 //! `NodeDef`, in and out. How an input is spelled differs between a graph and a function, so callers see to that.
 
+use std::ops::Range;
+
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::Style;
@@ -8,7 +11,7 @@ use super::attr::{self, AttrReader};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Extra, Graph, Node, NodeId, Port};
 use crate::limits::Limits;
-use crate::ops::Attr;
+use crate::ops::{Attr, Attrs};
 use crate::wire::{self, Writer};
 
 const NAME: u32 = 1;
@@ -16,6 +19,9 @@ const OP: u32 = 2;
 const INPUT: u32 = 3;
 const DEVICE: u32 = 4;
 const ATTR: u32 = 5;
+
+const LONGEST_SHARED_ATTRS: usize = 512;
+const MOST_KNOWN_ATTRS: usize = 4096;
 
 /// Finds the port that the name of a data input stands for.
 type FindPort<'a> = &'a dyn Fn(&mut Graph, &str) -> Result<Port>;
@@ -25,6 +31,8 @@ pub(super) struct NodeReader<'a> {
     attrs: AttrReader<'a>,
     find: FindPort<'a>,
     scratch: Vec<(SmolStr, Attr)>,
+    /// By their encoding.
+    known_attrs: FxHashMap<&'a [u8], Attrs>,
     /// The inputs that wait for a node which is yet to be read.
     unlinked: Vec<(NodeId, &'a str)>,
     may_have_cycle: bool,
@@ -33,34 +41,42 @@ pub(super) struct NodeReader<'a> {
 impl<'a> NodeReader<'a> {
     pub fn new(file: &'a Bytes, limits: &'a Limits, find: FindPort<'a>) -> Self {
         let attrs = AttrReader::new(file, limits);
-        Self { attrs, find, scratch: Vec::new(), unlinked: Vec::new(), may_have_cycle: false }
+        Self {
+            attrs,
+            find,
+            scratch: Vec::new(),
+            known_attrs: FxHashMap::default(),
+            unlinked: Vec::new(),
+            may_have_cycle: false,
+        }
     }
 
     pub fn read(&mut self, message: &'a [u8], graph: &mut Graph) -> Result<NodeId> {
         let (mut name, mut op, mut device, mut other_fields) = ("", "", "", Vec::new());
         let (id, first_input) = (NodeId(graph.id_bound() as u32), self.unlinked.len());
+        let (mut attr_fields, mut position) = (None::<Range<usize>>, 0);
+        let blame = |error: Error, name: &str, op| if name.is_empty() { error } else { error.at_node(name, op) };
         for field in wire::fields(message) {
             let read = field.and_then(|field| {
+                let start = position;
+                position += field.raw.len();
                 match field.number {
                     NAME => name = field.str()?,
                     OP => op = field.str()?,
                     INPUT => self.unlinked.push((id, field.str()?)),
                     DEVICE => device = field.str()?,
-                    ATTR => {
-                        self.scratch.push(self.attrs.entry(&field)?);
-                        if std::mem::take(&mut self.attrs.inexact) {
-                            other_fields.extend_from_slice(field.raw);
-                        }
-                    }
+                    ATTR => attr_fields.get_or_insert(start..start).end = position,
                     _ => other_fields.extend_from_slice(field.raw),
                 }
                 Ok(())
             });
-            read.map_err(|error| if name.is_empty() { error } else { error.at_node(name, op) })?;
+            read.map_err(|error| blame(error, name, op))?;
         }
+        let attrs = self.read_attrs(&message[attr_fields.unwrap_or_default()], &mut other_fields);
+        let attrs = attrs.map_err(|error| blame(error, name, op))?;
         ensure!(!name.is_empty(), "a node has no name, so the file is damaged or is no TensorFlow model");
         ensure!(!op.is_empty(), "the node `{name}` has no op");
-        let mut node = Node::new(name, op, self.scratch.drain(..).collect());
+        let mut node = Node::new(name, op, attrs);
         if !device.is_empty() || !other_fields.is_empty() {
             let extra = Extra { device: device.into(), other_fields: other_fields.into(), ..Extra::default() };
             node.extra = Some(Box::new(extra));
@@ -71,6 +87,32 @@ impl<'a> NodeReader<'a> {
         self.unlinked.drain(first_input..first_input + linked);
         self.may_have_cycle |= graph[id].sources().any(|source| source == id);
         Ok(id)
+    }
+
+    /// Reads the attributes among `fields`. Those that hold more than the IR can are also put before `other_fields`.
+    fn read_attrs(&mut self, fields: &'a [u8], other_fields: &mut Vec<u8>) -> Result<Attrs> {
+        let is_short = fields.len() <= LONGEST_SHARED_ATTRS;
+        if let Some(known) = is_short.then(|| self.known_attrs.get(fields)).flatten() {
+            return Ok(known.clone());
+        }
+        let mut inexact = Vec::new();
+        for field in wire::fields(fields).flatten().filter(|field| field.number == ATTR) {
+            self.scratch.push(self.attrs.entry(&field)?);
+            if std::mem::take(&mut self.attrs.inexact) {
+                inexact.extend_from_slice(field.raw);
+            }
+        }
+        let attrs: Attrs = self.scratch.drain(..).collect();
+        // A large splat equals only its clones, and what equals what must not depend on this cache.
+        let is_splat = |value: &Attr| matches!(value, Attr::Tensor(constant) if constant.is_large_splat());
+        if is_short && inexact.is_empty() && !attrs.iter().any(|(_, value)| is_splat(value)) {
+            if self.known_attrs.len() == MOST_KNOWN_ATTRS {
+                self.known_attrs.clear();
+            }
+            self.known_attrs.insert(fields, attrs.clone());
+        }
+        other_fields.splice(..0, inexact);
+        Ok(attrs)
     }
 
     /// Adds the edges that had to wait, and refuses a cycle.

@@ -84,6 +84,11 @@ impl Graph {
         (0..self[id].output_count()).map(move |index| id.port(index))
     }
 
+    pub fn reserve(&mut self, nodes: usize) {
+        self.nodes.reserve(nodes);
+        self.by_name.reserve(nodes);
+    }
+
     /// Adds a node that has no edges yet. Its facts are unknown until [`Self::refresh`] or [`Self::analyze`].
     pub fn insert(&mut self, node: Node) -> Result<NodeId> {
         let id = NodeId(self.nodes.len() as u32);

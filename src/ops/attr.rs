@@ -1,6 +1,7 @@
 //! Attribute values, and a node's set of them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use smol_str::SmolStr;
@@ -155,24 +156,47 @@ impl<T: Into<Attr>, const N: usize> From<[T; N]> for Attr {
 }
 
 /// The attributes that are written on a node, in order of name. Defaults come from its op, through a [`Site`](super::Site).
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Attrs(Vec<(SmolStr, Attr)>);
+///
+/// Clones share their entries until one is changed, since most nodes of a large graph repeat another's.
+#[derive(Clone, Default)]
+pub struct Attrs(Option<Arc<Vec<(SmolStr, Attr)>>>);
+
+impl PartialEq for Attrs {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries() == other.entries()
+    }
+}
+
+impl fmt::Debug for Attrs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
 
 impl Attrs {
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self(None)
+    }
+
+    #[inline]
+    fn entries(&self) -> &[(SmolStr, Attr)] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries_mut(&mut self) -> &mut Vec<(SmolStr, Attr)> {
+        Arc::make_mut(self.0.get_or_insert_default())
     }
 
     #[inline]
     pub fn get(&self, name: &str) -> Option<&Attr> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+        self.entries().iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
     pub fn set(&mut self, name: impl Into<SmolStr>, value: impl Into<Attr>) {
-        let name = name.into();
-        match self.0.binary_search_by(|(key, _)| key.cmp(&name)) {
-            Ok(position) => self.0[position].1 = value.into(),
-            Err(position) => self.0.insert(position, (name, value.into())),
+        let (name, entries) = (name.into(), self.entries_mut());
+        match entries.binary_search_by(|(key, _)| key.cmp(&name)) {
+            Ok(position) => entries[position].1 = value.into(),
+            Err(position) => entries.insert(position, (name, value.into())),
         }
     }
 
@@ -182,15 +206,16 @@ impl Attrs {
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Attr> {
-        Some(self.0.remove(self.0.iter().position(|(key, _)| key == name)?).1)
+        let position = self.iter().position(|(key, _)| key == name)?;
+        Some(self.entries_mut().remove(position).1)
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&str, &mut Attr) -> bool) {
-        self.0.retain_mut(|(name, value)| keep(name, value));
+        self.entries_mut().retain_mut(|(name, value)| keep(name, value));
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&SmolStr, &Attr)> + Clone {
-        self.0.iter().map(|(name, value)| (name, value))
+        self.entries().iter().map(|(name, value)| (name, value))
     }
 
     /// Fills in the placeholders of a function's node from the attributes that its caller gives.
@@ -203,11 +228,11 @@ impl Attrs {
                 _ => {}
             }
         }
-        self.0.iter_mut().for_each(|(_, attr)| within(attr, values));
+        self.entries_mut().iter_mut().for_each(|(_, attr)| within(attr, values));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries().is_empty()
     }
 }
 
@@ -220,7 +245,7 @@ impl<N: Into<SmolStr>> FromIterator<(N, Attr)> for Attrs {
             entries.sort_by(|a, b| a.0.cmp(&b.0));
             entries.dedup_by(|a, b| a.0 == b.0);
         }
-        Self(entries)
+        Self((!entries.is_empty()).then(|| Arc::new(entries)))
     }
 }
 

@@ -15,6 +15,10 @@ mod verify;
 
 use pyo3::prelude::*;
 
+/// As in the command. A call also makes a few small allocations for each input, here and inside TensorFlow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
