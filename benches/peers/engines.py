@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,35 +46,44 @@ def _as_objects(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(object) if array.dtype.kind in "SU" else array
 
 
-def tensorflow(case: Case, threads: int) -> Engine:
+def tensorflow_session(model: Path, config: Any = None) -> tuple[Any, Any]:
+    """A session that holds the model, and the model's signatures."""
     import tensorflow as tf
-    from tensorflow.core.protobuf import config_pb2
 
     v1 = tf.compat.v1
-    config = v1.ConfigProto(intra_op_parallelism_threads=threads)
+    session = v1.Session(graph=tf.Graph(), config=config)
+    with session.graph.as_default():
+        if model.is_dir():
+            return session, v1.saved_model.load(session, ["serve"], str(model)).signature_def
+        tf.import_graph_def(v1.GraphDef.FromString(model.read_bytes()), name="")
+        return session, {}
+
+
+def tensorflow_runner(session: Any, signature: Any, pool: int, sample: Arrays, outputs: list[str]) -> Runner:
+    from tensorflow.core.protobuf import config_pb2
+
+    ends = (*signature.inputs.items(), *signature.outputs.items()) if signature else ()
+    inputs, names = sorted(sample), {key: info.name for key, info in ends}
+    feed, fetch = ([names.get(key, tensor_name(key)) for key in keys] for keys in (inputs, outputs))
+    options = config_pb2.CallableOptions(feed=feed, fetch=fetch)
+    options.run_options.inter_op_thread_pool = pool
+    # Session.make_callable takes the slow, general path as soon as there are feeds.
+    function = session._make_callable_from_options(options)
+    return Runner(
+        lambda arrays: [_as_objects(arrays[key]) for key in inputs],
+        lambda values: function(*values),
+        lambda results: dict(zip(outputs, results, strict=True)),
+    )
+
+
+def tensorflow(case: Case, threads: int) -> Engine:
+    import tensorflow as tf
+
+    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads)
     for size in (threads, 1):
         config.session_inter_op_thread_pool.add(num_threads=size)
-    session, names = v1.Session(graph=tf.Graph(), config=config), {}
-    with session.graph.as_default():
-        if case.model.is_dir():
-            signature = v1.saved_model.load(session, ["serve"], str(case.model)).signature_def[case.spec["signature"]]
-            names = {key: info.name for key, info in (*signature.inputs.items(), *signature.outputs.items())}
-        else:
-            tf.import_graph_def(v1.GraphDef.FromString(case.model.read_bytes()), name="")
-
-    def set_up(pool: int, sample: Arrays, outputs: list[str]) -> Runner:
-        inputs = sorted(sample)
-        feed, fetch = ([names.get(key, tensor_name(key)) for key in keys] for keys in (inputs, outputs))
-        options = config_pb2.CallableOptions(feed=feed, fetch=fetch)
-        options.run_options.inter_op_thread_pool = pool
-        # Session.make_callable takes the slow, general path as soon as there are feeds.
-        function = session._make_callable_from_options(options)
-        return Runner(
-            lambda arrays: [_as_objects(arrays[key]) for key in inputs],
-            lambda values: function(*values),
-            lambda results: dict(zip(outputs, results, strict=True)),
-        )
-
+    session, signatures = tensorflow_session(case.model, config)
+    set_up = functools.partial(tensorflow_runner, session, signatures.get(case.spec.get("signature", "")))
     pools = {f"inter_op={threads}": 0, "inter_op=1": 1, "caller's thread": -1}
     return tf.__version__, {name: functools.partial(set_up, pool) for name, pool in pools.items()}
 

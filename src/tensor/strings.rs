@@ -83,6 +83,7 @@ impl StringBuffer {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn footprint(&self) -> usize {
         self.bytes.len() + size_of_val(self.offsets.as_slice())
     }

@@ -68,16 +68,29 @@ impl ForeignTensor {
             return Tensor::from_bytes(dtype, &shape, Bytes::from_owner(self));
         }
         let mut strings = pool.string_buffer();
-        for element in self.as_ref().chunks_exact(STRING_SIZE).map(<[u8]>::as_ptr) {
+        for element in self.as_ref().chunks_exact(STRING_SIZE) {
             // SAFETY: the element is a `TF_TString`, whose bytes live as long as the tensor.
-            strings.push(unsafe {
-                match (tf().TF_StringGetSize)(element) {
-                    0 => &[],
-                    size => std::slice::from_raw_parts((tf().TF_StringGetDataPointer)(element), size),
-                }
-            })?;
+            strings.push(unsafe { string_bytes(element) })?;
         }
         pool.finish_strings(&shape, strings)
+    }
+}
+
+/// # Safety
+///
+/// `element` is a `TF_TString`.
+#[inline]
+unsafe fn string_bytes(element: &[u8]) -> &[u8] {
+    // TensorFlow's header inlines this layout into every user: a short string follows four times its length.
+    if cfg!(target_endian = "little") && element[0].is_multiple_of(4) {
+        return &element[1..][..usize::from(element[0] / 4)];
+    }
+    // SAFETY: as above.
+    unsafe {
+        match (tf().TF_StringGetSize)(element.as_ptr()) {
+            0 => &[],
+            size => std::slice::from_raw_parts((tf().TF_StringGetDataPointer)(element.as_ptr()), size),
+        }
     }
 }
 

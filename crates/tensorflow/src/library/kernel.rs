@@ -13,6 +13,7 @@ use graphfuse::{DType, Error, Result, Tensor};
 use prost::Message;
 
 use super::context::Context;
+use super::tables::Watch;
 use super::weights::WeightCache;
 use super::workspace::{self, Workspace};
 use crate::api::{ForeignTensor, Handle, Status, guarded, tf};
@@ -72,6 +73,8 @@ struct FusedNode {
     environment: OnceLock<Environment>,
     unpacked: OnceLock<Result<Box<dyn Kernel>>>,
     packed: Option<WeightCache<Box<dyn Kernel>>>,
+    /// One for each input of a lookup.
+    tables: Vec<Watch>,
 }
 
 impl FusedNode {
@@ -96,7 +99,9 @@ impl FusedNode {
         let is_constant = attrs.get(CONSTANT_WEIGHTS) == Some(&Attr::Bool(true)) && !is_fed;
         let facts: Vec<Fact> = input_types(def, &attrs)?.into_iter().map(|dtype| Fact::declared(dtype, None)).collect();
         let has_weights = WEIGHTED_OPS.contains(&def.name) && facts[WEIGHTS].dtype == Some(DType::F32);
+        let reads_tables = ["Lookup", "Gather", "Stitch"].iter().any(|word| def.name.contains(word));
         Ok(Self {
+            tables: facts.iter().filter(|_| reads_tables).map(|_| Watch::default()).collect(),
             name: node.name,
             slots: (0..facts.len() as u32).collect(),
             output_count: read.output_count(),
@@ -126,10 +131,12 @@ impl FusedNode {
             inputs.push(tensor.into_tensor(&mut workspace.pool)?.into());
         }
 
+        self.tables.iter().zip(inputs.iter().flat_map(Value::tensor)).for_each(|(watch, input)| watch.see(input));
+
         let _flush = FlushDenormals::enable();
         let pack = |weights: &Tensor| self.prepare(environment, Some((&inputs, weights)));
-        let packed =
-            self.packed.as_ref().map(|cache| cache.get(inputs[WEIGHTS].tensor()?, pack)).transpose()?.flatten();
+        let cache = self.packed.as_ref().filter(|cache| cache.is_constant() || !self.has_few_rows(&inputs));
+        let packed = cache.map(|cache| cache.get(inputs[WEIGHTS].tensor()?, pack)).transpose()?.flatten();
         let kernel = match packed.as_deref() {
             Some(kernel) => kernel,
             None => self.unpacked.get_or_init(|| self.prepare(environment, None)).as_ref().map_err(Clone::clone)?,
@@ -138,6 +145,11 @@ impl FusedNode {
         kernel.run(&mut Call::new(arguments, &mut outputs, &mut workspace.pool, &environment.threads))?;
         inputs.into_iter().flat_map(Value::into_tensor).for_each(|tensor| workspace.pool.recycle(tensor));
         self.hand_over(outputs, context, workspace)
+    }
+
+    /// Comparing a matrix with a copy takes longer than multiplying a few rows by it as it lies.
+    fn has_few_rows(&self, inputs: &[Value]) -> bool {
+        self.def.name == "GraphfuseDense" && matches!(inputs[0].tensor().map(Tensor::shape), Ok([..=8, _]))
     }
 
     fn prepare(&self, environment: &Environment, call: Option<(&[Value], &Tensor)>) -> Result<Box<dyn Kernel>> {

@@ -4,6 +4,7 @@ mod context;
 mod definition;
 mod kernel;
 mod shapes;
+mod tables;
 mod weights;
 mod workspace;
 

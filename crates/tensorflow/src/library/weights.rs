@@ -29,6 +29,10 @@ impl<T> WeightCache<T> {
         Self { is_constant, latest: Mutex::new(None), misses: AtomicU32::new(0) }
     }
 
+    pub fn is_constant(&self) -> bool {
+        self.is_constant
+    }
+
     /// What `make` gives for these weights, or `None` where they change too often for that to pay.
     pub fn get(&self, weights: &Tensor, make: impl FnOnce(&Tensor) -> Result<T>) -> Result<Option<Arc<T>>> {
         let latest = lock(&self.latest).clone();

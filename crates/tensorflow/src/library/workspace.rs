@@ -7,6 +7,9 @@ use graphfuse::internal::kernels::threads::Threads;
 use graphfuse::internal::tensor::BufferPool;
 use graphfuse::{Limits, Tensor};
 
+/// More than in a session of our own: a worker has to be woken, and then competes with TensorFlow's threads.
+const LEAST_SHARED_WORK: usize = 1 << 20;
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -24,7 +27,7 @@ pub fn threads(configured: usize) -> Threads {
     let from_environment = || std::env::var("TF_NUM_INTRAOP_THREADS").ok()?.parse().ok().filter(|&count| count > 0);
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let count = if configured > 0 { configured } else { from_environment().unwrap_or_else(cores) };
-    lock(&POOLS).entry(count).or_insert_with(|| Threads::new(count)).clone()
+    lock(&POOLS).entry(count).or_insert_with(|| Threads::new(count).sharing_from(LEAST_SHARED_WORK)).clone()
 }
 
 type Returned = Arc<Mutex<Vec<Tensor>>>;

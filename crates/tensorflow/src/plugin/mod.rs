@@ -4,6 +4,7 @@
 
 mod entry;
 mod item;
+mod layers;
 mod rewrite;
 mod variables;
 

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphfuse::internal::format;
-use graphfuse::internal::graph::Graph;
+use graphfuse::internal::graph::{Graph, Node};
 use graphfuse::internal::ops::Attr;
-use graphfuse::internal::optimize::{Catalog, Optimizer, Purpose};
+use graphfuse::internal::optimize::{Catalog, Listing, Optimizer, Purpose};
 use graphfuse::internal::rewrite::Phase;
 use graphfuse::{Error, Model, OptimizeOptions, Report, Result, Target};
 
 use super::item::Item;
-use super::{Settings, variables};
+use super::{Settings, layers, variables};
 use crate::proto::{GraphDef, NodeDef, OpDef, decode};
 
 /// Asks the running TensorFlow for its definition of an op.
@@ -29,8 +29,8 @@ pub fn options(Settings { disable, rules, dump }: Settings) -> Result<OptimizeOp
     (options.disable, options.rules, options.dump) = (disable, rules, dump);
     (options.inside_tensorflow, options.keep_variables) = (true, true);
     let catalog = Catalog::load(&options)?;
-    let listings = catalog.listings().into_iter();
-    options.disable.extend(listings.filter(|listing| !PHASES.contains(&listing.stage.0)).map(|listing| listing.name));
+    let pays = |listing: &Listing| PHASES.contains(&listing.stage.0) || layers::PASSES.contains(&&*listing.name);
+    options.disable.extend(catalog.listings().into_iter().filter(|listing| !pays(listing)).map(|listing| listing.name));
     catalog.select(&options)?;
     Ok(options)
 }
@@ -52,10 +52,11 @@ pub fn rewrite(model: &mut Model, item: &Item, options: &OptimizeOptions, find_o
 
     variables::describe(graph, &needed, find_op);
     graph.analyze()?;
+    layers::pin_those_that_stay(graph);
     let boundary = item.boundary(graph);
     let mut optimizer = Optimizer::new(&options, Purpose::Run)?;
     optimizer.main_graph(graph, &boundary, &mut model.functions)?;
-    if !graph.nodes().any(|(_, node)| node.def().is_some_and(|def| def.target != Target::Tensorflow)) {
+    if !graph.nodes().any(|(_, node)| is_fused(node) && node.op() != layers::FUSED_OP) {
         return Ok(None);
     }
     variables::gather_again(graph)?;
@@ -65,6 +66,10 @@ pub fn rewrite(model: &mut Model, item: &Item, options: &OptimizeOptions, find_o
     item.restore_names(graph, |name| names.contains(name))?;
     complete_nodes(graph, &device, find_op)?;
     optimizer.finish(model).map(Some)
+}
+
+fn is_fused(node: &Node) -> bool {
+    node.def().is_some_and(|def| def.target != Target::Tensorflow)
 }
 
 /// The device of every node, if that is one CPU. Fusing across devices would move work from where it was placed.
