@@ -23,7 +23,7 @@ pub struct Limits {
     pub max_loop_iterations: u64,
     /// How deep functions, conds and loops may call one another.
     pub max_call_depth: usize,
-    /// How deep messages, arrays and expressions may nest in a file.
+    /// How deep messages and expressions may nest in a model or a rule file.
     pub max_nesting: usize,
 }
 

@@ -54,7 +54,7 @@ struct LimitArgs {
     /// How deep functions, conds and loops may call one another
     #[arg(long, value_name = "N", value_parser = depth(), default_value_t = Limits::default().max_call_depth)]
     max_call_depth: usize,
-    /// How deep messages, arrays and expressions may nest in a file
+    /// How deep messages and expressions may nest in a model or a rule file
     #[arg(long, value_name = "N", value_parser = depth(), default_value_t = Limits::default().max_nesting)]
     max_nesting: usize,
 }

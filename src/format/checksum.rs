@@ -8,3 +8,8 @@ pub(super) fn mask(crc: u32) -> u32 {
 pub(super) fn masked_crc(bytes: &[u8]) -> u32 {
     mask(crc32c::crc32c(bytes))
 }
+
+/// A fuzzer would never get past a checksum, so its builds accept any.
+pub(super) fn agree(stored: u64, computed: u32) -> bool {
+    stored == u64::from(computed) || cfg!(fuzzing)
+}

@@ -4,6 +4,8 @@ mod attr;
 mod def;
 mod environment;
 mod expand;
+#[cfg(test)]
+mod extremes;
 mod fact;
 mod kernel;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use num_traits::AsPrimitive;
 use serde_json::Value;
 
 use super::testing::run;
-use super::{Attr, Attrs, find};
+use super::{Attr, Attrs, OpDef, find};
 use crate::error::Result;
 use crate::tensor::{DType, Tensor, dispatch};
 
@@ -61,10 +61,14 @@ fn agrees(found: &Tensor, expected: &Tensor, tolerance: f64) -> bool {
     (found.dtype(), found.shape()) == (expected.dtype(), expected.shape()) && ours.into_iter().zip(theirs).all(is_close)
 }
 
-/// What is wrong with the answer to one call, if anything is.
-fn replay(line: &str) -> Option<String> {
-    let call: Value = serde_json::from_str(line).unwrap();
-    let Some(def) = find(call["op"].as_str().unwrap()) else { return Some(format!("{line}\n  is not in the table")) };
+pub(super) fn lines() -> Vec<String> {
+    let calls = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/op_calls.jsonl")).unwrap();
+    assert!(calls.lines().count() > 500);
+    calls.lines().map(String::from).collect()
+}
+
+pub(super) fn read_call(call: &Value) -> (&'static OpDef, Attrs, Vec<Tensor>) {
+    let def = find(call["op"].as_str().unwrap()).unwrap_or_else(|| panic!("{call} is not in the table"));
     let mut attrs = Attrs::new();
     for (known, value) in def.attrs.iter().filter_map(|known| Some((known, call["attrs"].get(known.name)?))) {
         let each = |value| attr(known.kind, value);
@@ -73,7 +77,14 @@ fn replay(line: &str) -> Option<String> {
             if known.is_list { Attr::List(items(value).iter().map(each).collect()) } else { each(value) },
         );
     }
-    let found = run(def.name, attrs, &items(&call["inputs"]).iter().map(tensor).collect::<Vec<_>>());
+    (def, attrs, items(&call["inputs"]).iter().map(tensor).collect())
+}
+
+/// What is wrong with the answer to one call, if anything is.
+fn replay(line: &str) -> Option<String> {
+    let call: Value = serde_json::from_str(line).unwrap();
+    let (def, attrs, inputs) = read_call(&call);
+    let found = run(def.name, attrs, &inputs);
     let tolerance = call["tolerance"].as_f64().unwrap_or(0.0);
     let is_right = match (&found, call["outputs"].as_array()) {
         (Ok(found), Some(expected)) => found.iter().zip(expected).all(|(a, b)| agrees(a, &tensor(b), tolerance)),
@@ -84,8 +95,6 @@ fn replay(line: &str) -> Option<String> {
 
 #[test]
 fn ops_give_tensorflows_results_and_errors() {
-    let calls = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/op_calls.jsonl")).unwrap();
-    let faults: Vec<String> = calls.lines().filter_map(replay).collect();
+    let faults: Vec<String> = lines().iter().filter_map(|line| replay(line)).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
-    assert!(calls.lines().count() > 500);
 }

@@ -165,8 +165,10 @@ impl Signature {
     pub fn derive(&self, attrs: &mut Attrs, types: &[Option<DType>]) -> Result<()> {
         let is_open = |arg: &&ArgDef| arg.length_attr().is_some_and(|name| attrs.get(name).is_none());
         let open = self.inputs.iter().filter(is_open).count();
-        let closed = self.inputs.iter().filter(|arg| !is_open(arg)).map(|arg| self.arg_len(arg, attrs));
-        let open_len = types.len().saturating_sub(closed.sum::<Result<usize>>()?) / open.max(1);
+        let mut closed = self.inputs.iter().filter(|arg| !is_open(arg)).map(|arg| self.arg_len(arg, attrs));
+        let open_len =
+            types.len().saturating_sub(closed.try_fold(0_usize, |sum, len| len.map(|len| sum.saturating_add(len)))?)
+                / open.max(1);
         let mut rest = types;
         for arg in &self.inputs {
             let is_open = arg.length_attr().is_some_and(|name| attrs.get(name).is_none());

@@ -136,7 +136,8 @@ impl<'a> Rewriter<'a> {
             let (_, id) = self.planned.pop_if(is_next).or_else(|| self.queue.pop().map(|touched| touched.0))?;
             let touched = std::mem::take(&mut self.due[id.index()]) == Due::Refresh;
             if self.graph.get(id).is_some() {
-                if touched && self.graph.refresh(id) {
+                // The guards of a Switch's sides name its predicate, which may now be another node.
+                if touched && (self.graph.refresh(id) || self.graph[id].is_switch()) {
                     self.touch_dependents(id);
                 }
                 return Some((id, touched));

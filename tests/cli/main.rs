@@ -2,6 +2,8 @@
 
 mod commands;
 mod files;
+#[cfg(target_os = "linux")]
+mod limits;
 mod manners;
 mod manual;
 mod promises;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 
 use crate::error::{Error, Result, bail, ensure};
-use crate::format::checksum::{mask, masked_crc};
+use crate::format::checksum::{agree, mask, masked_crc};
 use crate::format::proto;
 use crate::format::tensor::{split_strings, stored_shape, take_lengths};
 use crate::limits::Limits;
@@ -65,7 +65,7 @@ impl Entry {
     }
 
     fn check(&self, checksum: u32) -> Result<()> {
-        if checksum == self.proto.crc32c {
+        if agree(self.proto.crc32c.into(), checksum) {
             return Ok(());
         }
         let cause =

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::format::checksum::masked_crc;
+use crate::format::checksum::{agree, masked_crc};
 use crate::wire::{Width, put_varint, take, take_scalar, take_varint};
 
 pub const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
@@ -55,7 +55,7 @@ fn read_block(file: &Bytes, (offset, size): (u64, u64)) -> Result<Bytes> {
     let mut rest = &file[..];
     take(&mut rest, offset)?;
     let summed = take(&mut rest, size.saturating_add(1))?;
-    if take_scalar(&mut rest, Width::Fixed32)? != u64::from(masked_crc(summed)) {
+    if !agree(take_scalar(&mut rest, Width::Fixed32)?, masked_crc(summed)) {
         return Err(Error::invalid("the checkpoint's index does not match its checksum, so the file is damaged"));
     }
     match summed {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::cast::Number;
 use super::{Feed, require_input};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::format::encoding;
 use crate::limits::Limits;
 use crate::model::Endpoint;
@@ -102,7 +102,12 @@ fn parse(bytes: &[u8]) -> Result<Value> {
     let text = encoding::as_text(bytes)?.unwrap_or(Cow::Borrowed(bytes));
     serde_json::from_slice(&text)
         .or_else(|error| wrap_not_finite(&text).map_or(Err(error), |wrapped| serde_json::from_slice(&wrapped)))
-        .map_err(|error| Error::invalid(format_args!("this is not valid JSON: {error}")))
+        .map_err(|error| match error.to_string() {
+            cause if cause.starts_with("recursion limit") => {
+                Error::new(ErrorKind::Limit, "the JSON nests 128 levels deep or more; give such a tensor as .npz")
+            }
+            cause => Error::invalid(format_args!("this is not valid JSON: {cause}")),
+        })
 }
 
 fn wrap_not_finite(text: &[u8]) -> Option<Vec<u8>> {
@@ -271,7 +276,7 @@ mod tests {
         assert!(refusal(r#"{"inputs": [1.5]}"#).contains("cannot hold the value 1.5"));
         assert!(refusal(r#"{"inputs": {"idz": 1}}"#).contains("did you mean `ids`"));
         assert!(refusal(r#"{"instances": [{"ids": 1}, {}]}"#).contains("instance 1"));
-        assert!(refusal(&"[".repeat(100_000)).contains("recursion limit"));
+        assert!(refusal(&"[".repeat(100_000)).contains("128 levels"));
     }
 
     #[test]

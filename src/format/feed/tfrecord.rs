@@ -5,21 +5,21 @@ use std::io::Read;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::format::checksum::masked_crc;
+use crate::format::checksum::{agree, masked_crc};
 use crate::limits::Limits;
 use crate::wire::{Width, take, take_scalar};
 
 /// Takes `count` bytes and the checksum that follows them.
 fn take_checked<'a>(input: &mut &'a [u8], count: u64) -> Result<&'a [u8]> {
     let bytes = take(input, count)?;
-    if take_scalar(input, Width::Fixed32)? != u64::from(masked_crc(bytes)) {
+    if !agree(take_scalar(input, Width::Fixed32)?, masked_crc(bytes)) {
         return Err(Error::invalid("a record does not match its checksum, so the file is damaged"));
     }
     Ok(bytes)
 }
 
-pub fn is_tfrecord(mut file: &[u8]) -> bool {
-    take_checked(&mut file, 8).is_ok()
+pub fn is_tfrecord(file: &[u8]) -> bool {
+    file.split_at_checked(8).is_some_and(|(length, rest)| rest.starts_with(&masked_crc(length).to_le_bytes()))
 }
 
 pub fn records(file: &Bytes) -> Result<Vec<Bytes>> {

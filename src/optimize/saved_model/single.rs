@@ -44,6 +44,7 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restori
     model.tables.retain(|table| graph.find(&table.handle).is_some_and(|id| state.is_needed(&resource(&graph[id]))));
     if is_saved {
         store_state_in_graph(model, needs_init_node)?;
+        put_initializers_last(model, &interface)?;
         leave_container(model, interface, selection, &mut optimizer.report.notes);
     }
     Ok(())
@@ -107,6 +108,20 @@ fn store_state_in_graph(model: &mut Model, needs_init_node: bool) -> Result<()> 
         steps.into_iter().filter(|&step| step != all).for_each(|step| graph.add_control(all, step));
         model.initializers = vec![INIT_ALL_TABLES.into()];
     }
+    Ok(())
+}
+
+/// Gives the same order whether the initializers were just added or came with the graph.
+fn put_initializers_last(model: &mut Model, interface: &Interface) -> Result<()> {
+    if model.initializers.is_empty() {
+        return Ok(());
+    }
+    let graph = &mut model.graph;
+    let ends = interface.inputs.iter().chain(&interface.outputs).map(|end| split_tensor_name(&end.tensor).0);
+    let named = ends.chain(model.initializers.iter().map(|name| name.as_str())).filter_map(|name| graph.find(name));
+    let roots: Vec<NodeId> = named.chain(graph.ids()).collect();
+    graph.ids().into_iter().for_each(|id| graph.sort_controls(id));
+    graph.renumber(&graph.order_from(roots, |_| true)?);
     Ok(())
 }
 
