@@ -15,7 +15,7 @@ mod verify;
 
 use pyo3::prelude::*;
 
-/// As in the command. A call also makes a few small allocations for each input, here and inside TensorFlow.
+/// A call makes a few small allocations for each input, in a heap that Python or TensorFlow has left in pieces.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
