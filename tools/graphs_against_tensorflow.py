@@ -27,14 +27,12 @@ import tensorflow as tf
 
 Arrays = dict[str, Any]
 TOLERANCE = 1e-3
-NO_VERDICT = "|".join(
-    [
-        "No OpKernel|only supports|not supported",
-        # graphfuse needs no value for a placeholder that is only waited for.
-        "You must feed a value",
-        # ReverseV2 of nothing, whose axis TensorFlow 2.15 does not check either.
-        r"'axis'\[\d+\] = .* is out of valid range",
-    ]
+NO_VERDICT = (
+    "No OpKernel|only supports|not (yet )?support"
+    # graphfuse needs no value for a placeholder that is only waited for.
+    "|You must feed a value"
+    # ReverseV2 of nothing, whose axis TensorFlow 2.15 does not check either.
+    r"|'axis'\[\d+\] = .* is out of valid range"
 )
 
 
@@ -85,6 +83,8 @@ def difference(ours: Arrays, theirs: Arrays) -> str | None:
 def fault_in(folder: Path, rewrite: str) -> str | None:
     outputs = (folder / "outputs.txt").read_text().split()
     try:
+        # The importer checks no shapes within a function, but TensorFlow's API would have as it built one.
+        runner(folder / "unenclosed.pb", [])
         original = runner(folder / "original.pb", outputs)
     except (ValueError, tf.errors.OpError) as error:
         raise NotForTensorFlow from error
@@ -121,7 +121,7 @@ def judge(folder: Path, rewrite: str = "optimized.pb") -> tuple[str, str | None]
         fault = fault_in(folder, rewrite)
     except NotForTensorFlow:
         return "skipped", None
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (or else it would count as a crash of TensorFlow)
         fault = repr(error)
     return "failed" if fault else "passed", fault
 

@@ -118,6 +118,7 @@ fn export(
     std::fs::remove_dir_all(folder).ok();
     std::fs::create_dir_all(folder).unwrap();
     std::fs::write(folder.join("original.pb"), to_bytes(&case.model)?).unwrap();
+    std::fs::write(folder.join("unenclosed.pb"), to_bytes(&case.unenclosed.0)?).unwrap();
     std::fs::write(folder.join("optimized.pb"), optimized).unwrap();
     std::fs::write(folder.join("outputs.txt"), case.selection.outputs.join("\n")).unwrap();
     for (index, (request, result)) in requests.iter().zip(results).enumerate() {

@@ -26,12 +26,24 @@ TOLERATED: list[tuple[str, str, str]] = [
     ),
     ("TensorList.*", "refuses", "element shapes .* do not agree"),
     ("ResourceScatter.*", "refuses", "the output is empty|the updates must have the shape"),
+    # Malformed operands from which TensorFlow happens to get a result.
+    ("Bincount", "refuses", "the weights have the shape"),
+    ("MatrixDiagPartV[23]", "refuses", "the padding value must be a scalar"),
+    ("TensorList.*", "refuses", "is not a shape"),
+    (".*Conv.*", "refuses", "the filter .* is empty"),
+    # TensorFlow 2.15 does not look at the axes of an empty tensor either.
+    ("ReverseV2", "accepts", "specified more than once|is out of valid range"),
     # For no rows at all, TensorFlow gives the row ids a second axis, against its own inference.
     ("RaggedFillEmptyRows", "differs", r"expected int64\[0, 1\]"),
     ("RaggedFillEmptyRows", "misinfers", r"the shape \[0, 1\]"),
     # These calls have one obvious meaning, which TensorFlow's kernels overlook.
     ("Reverse", "accepts", "Invalid input first dimension"),
     ("SplitV", "accepts", "If there is only one output"),
+    ("ParseSequenceExample(V2)?", "accepts", r"Inconsistent max number of elements .* but found 0 "),
+    ("ParseSingleSequenceExample|TensorListScatterV2", "accepts", "(to|must) be a scalar"),
+    ("ScatterNd", "accepts", "Requested rank: 0"),
+    ("SparseCross", "accepts", "should be of internal type"),
+    ("TensorListScatterV2|TensorListScatterIntoExistingList", "accepts", "beyond the list's max_num_elements"),
 ]
 
 

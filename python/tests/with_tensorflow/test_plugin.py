@@ -59,6 +59,31 @@ def test_a_function_is_fused(fired, width, make_table):
         function([[50]])
 
 
+@pytest.mark.parametrize("rows", [2, 40])
+def test_a_dense_layer_beside_a_lookup_is_fused_and_sees_every_update(fired, rows):
+    table, weights, bias = tf.Variable(TABLE), tf.Variable(TABLE[:4]), tf.Variable(TABLE[4])
+    function = traced(lambda ids: tf.nn.relu(tf.nn.bias_add(pooled(table, ids) @ weights, bias)))
+    ids = np.resize(IDS, (rows, 3))
+    for update in (lambda: None, lambda: weights.assign(TABLE[5:9]), lambda: weights.assign_add(TABLE[:4])):
+        update()
+        assert_allclose(function(ids), np.maximum(TABLE[ids].sum(1) @ weights.numpy() + TABLE[4], 0), atol=1e-5)
+    assert "fuse_chain" in fired()
+
+
+def test_a_convolution_stays_tensorflows(fired):
+    table, image = tf.Variable(TABLE), lambda ids: tf.cast(ids, tf.float32)[None, ..., None]
+    convolved = lambda ids: tf.nn.relu(tf.nn.conv2d(image(ids), np.full((1, 1, 1, 1), 2, np.float32), 1, "SAME"))  # noqa: E731
+    assert_allclose(traced(lambda ids: (pooled(table, ids), convolved(ids)))(IDS)[1][0, ..., 0], 2 * IDS)
+    assert "pooled_lookup" in fired() and "fuse_chain" not in fired()
+
+
+def test_strings_of_every_length_reach_a_fused_lookup(fired):
+    table, words = tf.Variable(TABLE), tf.constant([[b"x\0" * (size // 2) + b"y" * (size % 2)] for size in range(30)])
+    lookup = lambda words: pooled(table, tf.strings.to_hash_bucket_fast(words, len(TABLE)))  # noqa: E731
+    assert_allclose(tf.function(lookup, autograph=False)(words), lookup(words))
+    assert "group_lookups" in fired()
+
+
 def test_a_fused_lookup_sees_every_update(fired):
     table = tf.Variable(TABLE)
     function, snapshot = traced(lambda ids: pooled(table, ids) + 1), table.read_value()

@@ -58,6 +58,20 @@ impl ForeignTensor {
     }
 
     pub fn into_tensor(self, pool: &mut BufferPool) -> Result<Tensor> {
+        self.convert(pool, Bytes::from_owner)
+    }
+
+    /// Gives the reference up at once. Holding hundreds takes TensorFlow's allocator off its fast path.
+    ///
+    /// # Safety
+    ///
+    /// Something else keeps the buffer alive for as long as the result, or any clone of it, lives.
+    pub unsafe fn into_borrowed_tensor(self, pool: &mut BufferPool) -> Result<Tensor> {
+        // SAFETY: as above.
+        self.convert(pool, |tensor| Bytes::from_static(unsafe { &*std::ptr::from_ref(tensor.as_ref()) }))
+    }
+
+    fn convert(self, pool: &mut BufferPool, share: impl FnOnce(Self) -> Bytes) -> Result<Tensor> {
         // SAFETY: the tensor is alive, and each axis is below its rank.
         let (dtype, shape) = unsafe {
             let axes = 0..(tf().TF_NumDims)(self.handle);
@@ -65,7 +79,7 @@ impl ForeignTensor {
             (DType::from_code((tf().TF_TensorType)(self.handle)), shape)
         };
         if dtype != DType::String {
-            return Tensor::from_bytes(dtype, &shape, Bytes::from_owner(self));
+            return Tensor::from_bytes(dtype, &shape, share(self));
         }
         let mut strings = pool.string_buffer();
         for element in self.as_ref().chunks_exact(STRING_SIZE) {

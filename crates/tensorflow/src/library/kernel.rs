@@ -122,25 +122,27 @@ impl FusedNode {
             ..Environment::default()
         });
         let locks = (!self.handles.is_empty()).then(|| context.lock_variables(&self.handles)).transpose()?;
+        let unpacked = || self.unpacked.get_or_init(|| self.prepare(environment, None)).as_ref().map_err(Clone::clone);
+        let only_borrows = self.packed.is_none() && unpacked()?.only_borrows();
         let mut inputs: Vec<Value> = Vec::with_capacity(self.slots.len());
         for index in 0..self.slots.len() as c_int {
-            let tensor = match &locks {
-                Some(locks) if self.handles.binary_search(&index).is_ok() => context.variable(index, locks)?,
-                _ => context.input(index)?,
-            };
-            inputs.push(tensor.into_tensor(&mut workspace.pool)?.into());
+            let pool = &mut workspace.pool;
+            inputs.push(Value::from(match &locks {
+                Some(locks) if self.handles.binary_search(&index).is_ok() => {
+                    context.variable(index, locks)?.into_tensor(pool)?
+                }
+                // SAFETY: the context holds its inputs until the call ends, and such a kernel keeps none of them.
+                _ if only_borrows => unsafe { context.input(index)?.into_borrowed_tensor(pool)? },
+                _ => context.input(index)?.into_tensor(pool)?,
+            }));
         }
-
         self.tables.iter().zip(inputs.iter().flat_map(Value::tensor)).for_each(|(watch, input)| watch.see(input));
 
         let _flush = FlushDenormals::enable();
         let pack = |weights: &Tensor| self.prepare(environment, Some((&inputs, weights)));
         let cache = self.packed.as_ref().filter(|cache| cache.is_constant() || !self.has_few_rows(&inputs));
         let packed = cache.map(|cache| cache.get(inputs[WEIGHTS].tensor()?, pack)).transpose()?.flatten();
-        let kernel = match packed.as_deref() {
-            Some(kernel) => kernel,
-            None => self.unpacked.get_or_init(|| self.prepare(environment, None)).as_ref().map_err(Clone::clone)?,
-        };
+        let kernel = packed.as_deref().map_or_else(unpacked, Ok)?;
         let (mut outputs, arguments) = (Vec::with_capacity(self.output_count), Inputs::new(&inputs, &self.slots));
         kernel.run(&mut Call::new(arguments, &mut outputs, &mut workspace.pool, &environment.threads))?;
         inputs.into_iter().flat_map(Value::into_tensor).for_each(|tensor| workspace.pool.recycle(tensor));
