@@ -12,7 +12,7 @@ pub trait Kernel: Send + Sync {
     /// Computes every output that is read, and gives them to [`Call::output`] in order.
     fn run(&self, call: &mut Call) -> Result<()>;
 
-    /// Whether it reads its inputs through [`Inputs::tensor`] alone.
+    /// Whether it reads its inputs through [`Inputs::tensor`] alone, and neither keeps one nor gives one as an output.
     fn only_borrows(&self) -> bool {
         false
     }

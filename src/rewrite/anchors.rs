@@ -15,8 +15,9 @@ const MOST_STEPS: usize = 512;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Anchor {
     Node(NodeId),
-    /// One side of a Switch, which only a node that reads it can stand for.
-    Side(Port),
+    /// A value that only a node which reads it can stand for: one side of a Switch, or a value that may be fed, since
+    /// waiting for its node would run that even when it is.
+    Value(Port),
 }
 
 /// The places that `old` depends on and that matter, less those that a value under `guard` reaches through `kept`.
@@ -43,8 +44,12 @@ pub(super) fn find(graph: &Graph, old: NodeId, kept: &[Port], guard: &Guard) -> 
             };
             if let Some(side) = input.filter(needs_side) {
                 let is_pivot = id != old && node.op() == "Identity" && node.controls().is_empty();
-                let anchor = if is_pivot { Anchor::Node(id) } else { Anchor::Side(side) };
+                let anchor = if is_pivot { Anchor::Node(id) } else { Anchor::Value(side) };
                 anchors.extend((!anchors.contains(&anchor)).then_some(anchor));
+            } else if graph[source].is_fed() {
+                let anchor = input.map_or(Anchor::Node(source), Anchor::Value);
+                let is_kept = input.is_some() && reached.contains(&source);
+                anchors.extend((matters(source) && !is_kept && !anchors.contains(&anchor)).then_some(anchor));
             } else if matters(source) && !reached.contains(&source) && seen.insert(source) {
                 let is_transparent = graph.is_pure(source) && graph[source].effect() != Effect::Checks;
                 if is_transparent && seen.len() < MOST_STEPS {

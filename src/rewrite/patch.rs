@@ -232,7 +232,7 @@ impl<'p, 'a> Patch<'p, 'a> {
         for anchor in anchors::find(self, old.node, &kept, &guard) {
             controls.push(match anchor {
                 Anchor::Node(id) => id,
-                Anchor::Side(side) => self.node("Identity", &[side], Attrs::new())?,
+                Anchor::Value(value) => self.node("Identity", &[value], Attrs::new())?,
             });
         }
         if !controls.is_empty() && !self.is_new(new.node) {
@@ -288,6 +288,7 @@ impl<'p, 'a> Patch<'p, 'a> {
     fn takes_over_controls(&self, old: Port, new: Port) -> bool {
         let is_replaced = |port: Port| self.replacements.iter().any(|&(old, _)| old == port);
         !self[old.node].control_readers().is_empty()
+            && !self[new.node].is_fed()
             && self.node_guard(new.node) == self.node_guard(old.node)
             && !self[old.node].control_readers().iter().any(|reader| self.is_new(reader.node))
             && self.outputs(old.node).all(|port| is_replaced(port) || self.readers(port).is_empty())

@@ -108,6 +108,21 @@ fn an_assertion_behind_a_dropped_operand_still_runs() {
 }
 
 #[test]
+fn a_dropped_operand_that_may_be_fed_is_read_and_not_waited_for() {
+    let mut graph = Graph::default();
+    let (x, holds) = (input(&mut graph, DType::F32, &[2]), input(&mut graph, DType::Bool, &[]));
+    let assertion = graph.node("Assert", &[holds, x], Attrs::new()).unwrap();
+    let fed = graph.constant(Tensor::scalar(1f32)).unwrap();
+    graph.add_control(fed.node, assertion);
+    graph.mark_fed(fed.node);
+    let y = graph.op("Mul", &[x, fed]).unwrap();
+    let result = fetch(&mut graph, y);
+    assert_eq!(apply("rule r { y = Mul(x: _[2], _) => y = Neg(x) }", &mut graph, y), Some(Ok(())));
+    let &[anchor] = graph[graph[result].inputs()[0].node].controls() else { panic!("there is not one anchor") };
+    assert_eq!((graph[anchor].op(), graph[anchor].inputs()), ("Identity", &[fed][..]));
+}
+
+#[test]
 fn costly_work_is_not_repeated() {
     let mut graph = Graph::default();
     let x = input(&mut graph, DType::F32, &[2, 2]);

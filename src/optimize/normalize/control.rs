@@ -18,7 +18,8 @@ pub fn visit(rewriter: &mut Rewriter, _: &mut Context, id: NodeId) {
     }
     // A Merge is alive when any one input is, so its inputs say nothing about its control inputs.
     let inputs = if rewriter[id].is_merge() { &[] } else { rewriter[id].inputs() };
-    let read: rustc_hash::FxHashSet<NodeId> = inputs.iter().map(|input| input.node).collect();
+    let read: rustc_hash::FxHashSet<NodeId> =
+        inputs.iter().map(|input| input.node).filter(|&source| !rewriter[source].is_fed()).collect();
     let mut guard = inputs.iter().fold(Guard::default(), |guard, &input| guard.and(&rewriter.guard(input)));
     let (mut position, mut has_changed) = (0, false);
     while let Some(&source) = rewriter[id].controls().get(position) {
@@ -58,7 +59,9 @@ fn bypass(graph: &Graph, id: NodeId) -> Option<SmallVec<[NodeId; 4]>> {
     // Waiting for a Switch is not waiting for one of its sides.
     let reads_a_side = || node.inputs().iter().any(|&input| graph.guard(input) != *graph.node_guard(input.node));
     let matters = |&source: &NodeId| graph[source].follows_effects() || !graph.node_guard(source).is_unconditional();
-    let sources = (does_nothing && is_unread && !reads_a_side())
+    // Waiting for a node runs it even when it is fed.
+    let reads_a_feed = || node.inputs().iter().any(|input| graph[input.node].is_fed() && matters(&input.node));
+    let sources = (does_nothing && is_unread && !reads_a_side() && !reads_a_feed())
         .then(|| node.sources().filter(matters).collect::<SmallVec<_>>())?;
     (sources.len() <= 1 || waiting == 1).then_some(sources)
 }

@@ -88,6 +88,16 @@ fn every_way_out_keeps_the_answers_and_is_final() {
 }
 
 #[test]
+fn frozen_initializers_come_last_every_time() {
+    let once = optimized(&sample("ranker_v2"), |options| {
+        (options.freeze, options.selection.signature) = (true, Some("count".into()));
+    });
+    let twice = optimized(&once.path, |options| options.freeze = true);
+    assert_eq!(once.model.graph.nodes().next_back().unwrap().1.name(), format::INIT_ALL_TABLES);
+    assert_eq!(fs::read(&once.path).unwrap(), fs::read(&twice.path).unwrap());
+}
+
+#[test]
 fn a_newer_checkpoint_drops_into_kept_variables() {
     for (name, serving_only) in [("ranker_v1", false), ("ranker_v2", false), ("ranker_v2", true)] {
         let kept =
