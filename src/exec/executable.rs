@@ -20,12 +20,13 @@ pub struct Executable {
     pub program: Program,
     workspaces: Workspaces,
     /// How many calls are under way, if there are workers to compete with them.
-    callers: Padded<AtomicUsize>,
+    /// It is boxed because a session may lie in memory, such as a Python object's, that is aligned to only 16 bytes.
+    callers: Box<Padded<AtomicUsize>>,
 }
 
 impl Executable {
     pub fn new(program: Program) -> Self {
-        Self { program, workspaces: Workspaces::default(), callers: Padded::default() }
+        Self { program, workspaces: Workspaces::default(), callers: Box::default() }
     }
 
     pub fn arguments(&self) -> &[Slot] {
