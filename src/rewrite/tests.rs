@@ -93,13 +93,19 @@ fn a_refused_patch_leaves_no_trace() {
     assert_eq!((graph.len(), graph[result].inputs(), graph.readers(x).len()), (3, &[y][..], 1));
 }
 
-#[test]
-fn an_assertion_behind_a_dropped_operand_still_runs() {
-    let mut graph = Graph::default();
-    let (x, holds) = (input(&mut graph, DType::F32, &[2]), input(&mut graph, DType::Bool, &[]));
+/// An input, a constant 1, and the assertion that the constant waits for.
+fn one_behind_an_assertion(graph: &mut Graph) -> (Port, Port, NodeId) {
+    let (x, holds) = (input(graph, DType::F32, &[2]), input(graph, DType::Bool, &[]));
     let assertion = graph.node("Assert", &[holds, x], Attrs::new()).unwrap();
     let one = graph.constant(Tensor::scalar(1f32)).unwrap();
     graph.add_control(one.node, assertion);
+    (x, one, assertion)
+}
+
+#[test]
+fn an_assertion_behind_a_dropped_operand_still_runs() {
+    let mut graph = Graph::default();
+    let (x, one, assertion) = one_behind_an_assertion(&mut graph);
     let y = graph.op("Mul", &[one, x]).unwrap();
     let result = fetch(&mut graph, y);
     assert_eq!(apply("rule r { y = Mul(x, 1) => y = x }", &mut graph, y), Some(Ok(())));
@@ -110,10 +116,7 @@ fn an_assertion_behind_a_dropped_operand_still_runs() {
 #[test]
 fn a_dropped_operand_that_may_be_fed_is_read_and_not_waited_for() {
     let mut graph = Graph::default();
-    let (x, holds) = (input(&mut graph, DType::F32, &[2]), input(&mut graph, DType::Bool, &[]));
-    let assertion = graph.node("Assert", &[holds, x], Attrs::new()).unwrap();
-    let fed = graph.constant(Tensor::scalar(1f32)).unwrap();
-    graph.add_control(fed.node, assertion);
+    let (x, fed, _) = one_behind_an_assertion(&mut graph);
     graph.mark_fed(fed.node);
     let y = graph.op("Mul", &[x, fed]).unwrap();
     let result = fetch(&mut graph, y);
