@@ -14,7 +14,7 @@ use crate::error::suggest;
 use crate::format::serving::json::Dialect;
 use crate::format::serving::json::examples;
 use crate::format::{JsonRequest, proto};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 const METHOD_PREFIX: &str = "tensorflow/serving/";
 /// The most that a listed number grows when it is decoded, from one byte to eight.
@@ -146,8 +146,8 @@ impl<'a> Reader<'a> {
             let limits = self.settings.sessions.limits.with_tensor_bytes(room.saturating_add(allowance));
             let tensor = crate::tensor::proto::read(encoded, &limits);
             let tensor = tensor.map_err(|error| error.context(format_args!("the input `{name}`")))?;
-            let memory =
-                tensor.bytes().len() + tensor.strings().map_or(0, |strings| strings.len() * size_of::<usize>());
+            let offsets = if tensor.dtype() == DType::String { tensor.len() * size_of::<usize>() } else { 0 };
+            let memory = tensor.bytes().len() + offsets;
             if memory > allowance {
                 (self.charge)(memory - allowance)?;
                 room = room.saturating_sub(memory - allowance);
