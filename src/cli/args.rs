@@ -147,6 +147,7 @@ impl EvaluationArgs {
             limits: model.limits(),
             winograd: !self.no_winograd,
             regions: true,
+            block_rows: None,
             allowed_folders: model.allowed_folders.clone(),
         }
     }

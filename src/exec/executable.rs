@@ -22,8 +22,10 @@ pub struct Setting {
 
 impl Setting {
     pub fn new(runtime: Runtime, model: &Model, options: &SessionOptions) -> Self {
+        let workers = runtime.workers().clone();
         let environment = Environment {
-            threads: runtime.workers().clone(),
+            threads: if options.block_rows.is_some() { workers.sharing_from(0) } else { workers },
+            block_rows: options.block_rows,
             limits: options.limits.clone(),
             winograd: options.winograd,
             regions: options.regions,

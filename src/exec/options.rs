@@ -34,6 +34,9 @@ pub struct SessionOptions {
     /// Off, each step runs by itself, as the reference for what regions give.
     #[doc(hidden)]
     pub regions: bool,
+    /// Cuts regions into blocks of so many rows, and shares any work, so that a small graph runs as a large one does.
+    #[doc(hidden)]
+    pub block_rows: Option<usize>,
     /// Files and folders that the model may read besides a SavedModel's own assets, such as vocabularies.
     pub allowed_folders: Vec<PathBuf>,
 }
@@ -41,7 +44,15 @@ pub struct SessionOptions {
 impl Default for SessionOptions {
     fn default() -> Self {
         let (selection, limits) = Default::default();
-        Self { selection, threads: 0, limits, winograd: true, regions: true, allowed_folders: Vec::new() }
+        Self {
+            selection,
+            threads: 0,
+            limits,
+            winograd: true,
+            regions: true,
+            block_rows: None,
+            allowed_folders: Vec::new(),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! or not at all.
 
 mod access;
+mod assets;
 mod attr;
 pub mod checkpoint;
 mod checksum;

@@ -143,9 +143,11 @@ fn read_other_files(root: &Path, assets: &[(String, PathBuf)], opener: &mut Open
             }
             Role::Written => {}
             Role::Companion | Role::Asset => {
-                let content = opener.read(&path)?;
+                let mut content = opener.read(&path)?;
                 if is_asset(&name) {
                     refuse_lfs_pointer(&content).map_err(|error| error.in_file(&path))?;
+                    // A mapped file may change, which must not reach a model that owns its assets.
+                    content = if opener.maps { content } else { super::assets::shared(content) };
                 }
                 export.files.insert(name, content);
             }

@@ -69,6 +69,9 @@ pub struct OptimizeOptions {
     /// The model's other signatures run on the same variables and tables, so what they write is not known.
     #[doc(hidden)]
     pub shares_state: bool,
+    /// Even a vocabulary that is better left in its file becomes one of the model's tables.
+    #[doc(hidden)]
+    pub reads_every_vocabulary: bool,
     /// Which of the two optimizations of a narrow precision this is.
     #[doc(hidden)]
     pub narrowing: Option<NarrowingStage>,

@@ -116,6 +116,26 @@ fn a_vocabulary_that_a_failed_copy_left_is_refused() {
 }
 
 #[test]
+fn a_large_vocabulary_stays_in_its_file_and_gives_the_same_answers() {
+    let unused = String::from_iter((0..17_000).map(|number| format!("{number:01000}\n")));
+    for export in ["ranker_v1", "ranker_v2"] {
+        let shell = Shell::new();
+        shell.copy(&format!("saved_models/{export}"), "model");
+        let answer = |model: &str| shell.succeeds(&format!("run {model} {FEED}"));
+        let expected = answer("model");
+        shell.write("model/assets/cities.txt", format!("lima\nkyiv\noslo\n{unused}"));
+        assert_eq!(answer("model"), expected);
+        assert!(shell.succeeds("inspect model --plan").contains("LookupTableFind"));
+        for written in ["optimized", "frozen.pb"] {
+            shell.succeeds(&format!("optimize model -o {written} --signature serving_default"));
+            assert_eq!(answer(written), expected);
+        }
+        shell.write("model/assets/cities.txt", format!("lima\nkyiv\noslo\n{unused}kyiv\n"));
+        shell.fails("optimize model -o again", 1, &["cities.txt", "\"kyiv\" is in the table twice"]);
+    }
+}
+
+#[test]
 fn every_command_refuses_a_call_to_a_missing_function() {
     let shell = crate::scaling();
     let call = "node { name: 'call' op: 'PartitionedCall' input: 'y' attr { key: 'f' value { func { name: 'gone' } } }

@@ -14,6 +14,8 @@ pub struct Environment {
     pub winograd: bool,
     /// Whether steps that work row by row may be run together, a block of rows at a time.
     pub regions: bool,
+    /// The rows in a block of a region, in place of what suits the cache.
+    pub block_rows: Option<usize>,
     pub files: Files,
 }
 
@@ -27,6 +29,7 @@ impl Default for Environment {
             forms: Forms::default(),
             winograd: true,
             regions: true,
+            block_rows: None,
             files: Files::default(),
         }
     }

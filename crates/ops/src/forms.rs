@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// How a form is made, and the address and length of each tensor that it is made from.
@@ -33,11 +34,32 @@ impl Forms {
         recipe: impl fmt::Debug,
         make: impl FnOnce() -> T,
     ) -> Form<T> {
+        let made = self.entry(sources, recipe);
+        made.value.get_or_init(make);
+        Form(made)
+    }
+
+    /// Like [`Self::get_or_make`], where making may fail. Two threads that ask at once may both do the work.
+    pub fn try_get_or_make<T: Send + Sync + 'static>(
+        &self,
+        sources: &[&Tensor],
+        recipe: impl fmt::Debug,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Form<T>> {
+        let made = self.entry(sources, recipe);
+        if made.value.get().is_none() {
+            _ = made.value.set(make()?);
+        }
+        Ok(Form(made))
+    }
+
+    /// The value is made afterwards, so that other threads pack other weights meanwhile.
+    fn entry<T: Send + Sync + 'static>(&self, sources: &[&Tensor], recipe: impl fmt::Debug) -> Arc<Made<T>> {
         let places = sources.iter().map(|source| (source.bytes().as_ptr().addr(), source.bytes().len()));
         let key = (format!("{} {recipe:?}", std::any::type_name::<T>()), places.collect());
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let found = known.get(&key).and_then(Weak::upgrade).and_then(|made| made.downcast().ok());
-        let made: Arc<Made<T>> = found.unwrap_or_else(|| {
+        found.unwrap_or_else(|| {
             let sources = sources.iter().copied().cloned().collect();
             let made = Arc::new(Made { _sources: sources, value: OnceLock::new() });
             if known.len() == known.capacity() {
@@ -45,11 +67,7 @@ impl Forms {
             }
             known.insert(key, Arc::<Made<T>>::downgrade(&made));
             made
-        });
-        // Other threads pack other weights meanwhile.
-        drop(known);
-        made.value.get_or_init(make);
-        Form(made)
+        })
     }
 
     /// How many forms are in use.

@@ -85,6 +85,6 @@ impl Gathering<'_> {
             shapes.extend(step.outputs.iter().zip(&member.outputs).map(|(&slot, output)| (slot, &output.shape)));
         }
         let outputs = outputs.iter().map(|slot| Some((values.get(slot)?.clone(), (*shapes.get(slot)?).clone())));
-        builder.finish(outputs.collect::<Option<_>>()?).ok()
+        builder.finish(outputs.collect::<Option<_>>()?, self.context.environment.block_rows).ok()
     }
 }

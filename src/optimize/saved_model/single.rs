@@ -33,7 +33,7 @@ pub fn rewrite(model: &mut Model, optimizer: &mut Optimizer, restoring: &Restori
     }
     let needs_init_node = model.graph.find(INIT_ALL_TABLES).is_some_and(|_| model.envelope.meta.is_none())
         || state.snapshot.as_ref().is_some_and(|snapshot| !snapshot.tables.is_empty());
-    if let Some(snapshot) = &state.snapshot {
+    if let Some(snapshot) = state.snapshot.as_ref().filter(|snapshot| snapshot.left_in_files.is_empty()) {
         model.variables.extend(snapshot.variables.clone());
         model.tables = snapshot.tables.values().cloned().collect();
         (model.initializers, model.assets) = Default::default();

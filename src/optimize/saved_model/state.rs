@@ -16,11 +16,16 @@ use crate::ops::{Attrs, Contents, Fact, attrs};
 use crate::optimize::{Boundary, OptimizeOptions, Optimizer, Purpose};
 use crate::tensor::{Constant, DType, Source, Tensor};
 
+/// A larger vocabulary stays in its file, since its keys as constants would take several times the room.
+const LARGEST_FOLDED_ASSET: usize = 16 << 20;
+
 /// The contents of what the initializers fill and the callers use, and of the restored tables that they use.
 #[derive(Default)]
 pub struct Snapshot {
     pub variables: BTreeMap<SmolStr, Constant>,
     pub tables: BTreeMap<SmolStr, RestoredTable>,
+    /// The tables that were not read, and which only the initializers can therefore fill.
+    pub left_in_files: BTreeSet<SmolStr>,
 }
 
 #[derive(Default)]
@@ -64,7 +69,11 @@ impl State {
                 store.handle
             );
         }
-        match state.take_snapshot(model, &initializers, options) {
+        let stays_export = model.envelope.export.is_some() && !options.freeze && optimizer.purpose != Purpose::Run;
+        let keeps_assets = stays_export || (optimizer.purpose == Purpose::Run && !options.reads_every_vocabulary);
+        let left_in_files =
+            if keeps_assets { tables_beside_large_assets(model, &initializers) } else { BTreeSet::new() };
+        match state.take_snapshot(model, &initializers, left_in_files, options) {
             Ok(snapshot) => state.snapshot = Some(snapshot),
             // Every loader runs a SavedModel's init op, so none could load this one.
             Err(error)
@@ -83,7 +92,6 @@ impl State {
         }
         let tables = state.snapshot.iter().flat_map(|snapshot| snapshot.tables.keys().cloned());
         // A SavedModel's init op reads whatever its assets hold by then, and no loader could tell that they changed.
-        let stays_export = model.envelope.export.is_some() && !options.freeze && optimizer.purpose != Purpose::Run;
         let mut replaceable = BTreeSet::new();
         if options.keep_variables || stays_export {
             replaceable = tables_from_files(model, &initializers);
@@ -103,21 +111,28 @@ impl State {
     }
 
     /// Runs the initializers, and reads what they have set up.
-    fn take_snapshot(&self, model: &Model, initializers: &[NodeId], options: &OptimizeOptions) -> Result<Snapshot> {
+    fn take_snapshot(
+        &self,
+        model: &Model,
+        initializers: &[NodeId],
+        left_in_files: BTreeSet<SmolStr>,
+        options: &OptimizeOptions,
+    ) -> Result<Snapshot> {
         ensure!(!self.setup.is_random, Unsupported: "it draws random numbers");
         ensure!(self.setup.named_in_functions.is_disjoint(&self.usage.used), Unsupported: "its functions make their own handles");
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = Snapshot { left_in_files, ..Snapshot::default() };
         for table in &model.tables {
             let name = resource(&model.graph[model.graph.require(&table.handle)?]);
             snapshot.tables.extend(self.uses(&name).then(|| (name, table.clone())));
         }
         let named = handles(&model.graph).map(|(id, node)| (resource(node), id));
-        let wanted: BTreeMap<SmolStr, NodeId> =
+        let mut wanted: BTreeMap<SmolStr, NodeId> =
             named.filter(|(name, _)| self.uses(name) && self.setup.written.contains(name)).collect();
         let needed = model.graph.ancestors(initializers.iter().copied(), |_| true);
         if wanted.is_empty() && model.graph.nodes().all(|(id, node)| !needed[id.index()] || node.def().is_some()) {
             return Ok(snapshot);
         }
+        wanted.retain(|name, _| !snapshot.left_in_files.contains(name));
 
         let mut setup = model.clone();
         setup.graph.prune(initializers.iter().chain(wanted.values()).copied());
@@ -201,12 +216,16 @@ impl State {
             }
             Contents::Variable { value, read_only: true }
         } else if matches!(node.op(), "HashTable" | "HashTableV2" | "MutableHashTable" | "MutableHashTableV2") {
-            let table = self.snapshot.as_ref()?.tables.get(&name)?;
-            let fact = |part: &Constant| match self.known_tables.contains(&name) {
-                true => Fact::of_constant(part.clone()),
-                false => Fact::declared(Some(part.dtype()), Some(&[-1])),
+            let snapshot = self.snapshot.as_ref()?;
+            let list = |dtype| Fact::declared(node.attr(dtype).ok(), Some(&[-1]));
+            let [keys, values] = match snapshot.tables.get(&name) {
+                Some(table) if self.known_tables.contains(&name) => {
+                    [&table.keys, &table.values].map(|part| Fact::of_constant(part.clone()))
+                }
+                None if !snapshot.left_in_files.contains(&name) => return None,
+                _ => ["key_dtype", "value_dtype"].map(list),
             };
-            Contents::FixedTable { keys: fact(&table.keys), values: fact(&table.values) }
+            Contents::FixedTable { keys, values }
         } else {
             return None;
         };
@@ -259,6 +278,19 @@ pub fn tables_from_files(model: &Model, initializers: &[NodeId]) -> BTreeSet<Smo
         }
     }
     tables
+}
+
+/// The fixed tables that may be filled from a large asset. A TF2 export passes its assets' names through variables, which
+/// hides which table reads which.
+fn tables_beside_large_assets(model: &Model, initializers: &[NodeId]) -> BTreeSet<SmolStr> {
+    let files = model.readable_files(&[]).own;
+    let is_large = |path| files.get(path).is_some_and(|content| content.len() > LARGEST_FOLDED_ASSET);
+    if !model.assets.iter().any(|(_, path)| is_large(path)) {
+        return BTreeSet::new();
+    }
+    let from_files = tables_from_files(model, initializers);
+    let fixed = handles(&model.graph).filter(|(_, node)| matches!(node.op(), "HashTable" | "HashTableV2"));
+    fixed.map(|(_, node)| resource(node)).filter(|name| from_files.contains(name)).collect()
 }
 
 /// The form of a table op that takes this node's kind of handle.

@@ -37,6 +37,7 @@ pub struct Survey {
 impl Survey {
     pub fn of(model: &Model, options: &SessionOptions) -> Result<Self> {
         let mut plain = OptimizeOptions { target: Target::Tensorflow, ..Default::default() }.for_session(options);
+        plain.reads_every_vocabulary = true;
         let listings = Catalog::load(&plain)?.listings().into_iter();
         plain.passes =
             listings.filter(|listing| listing.stage.0 == Phase::Normalize).map(|listing| listing.name).collect();

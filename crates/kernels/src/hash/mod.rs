@@ -1,7 +1,9 @@
-//! The string hashes that TensorFlow buckets features with, bit for bit, and the map that finds a key in a vocabulary.
+//! The string hashes that TensorFlow buckets features with, bit for bit, and the maps that find a key in a vocabulary.
 
+mod positions;
 mod vocabulary;
 
+pub use positions::Positions;
 use siphasher::sip::SipHasher24;
 pub use vocabulary::{Key, Vocabulary};
 

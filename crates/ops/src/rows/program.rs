@@ -94,10 +94,13 @@ pub struct RowProgram {
 type Made = SmallVec<[Option<Tensor>; 8]>;
 
 impl RowBuilder {
-    pub fn finish(mut self, outputs: Vec<(RowValue, RowShape)>) -> Result<RowProgram> {
+    pub fn finish(mut self, outputs: Vec<(RowValue, RowShape)>, block_rows: Option<usize>) -> Result<RowProgram> {
         let outputs: Vec<_> = outputs.into_iter().map(|(value, shape)| (self.dense(&value), shape)).collect();
         let results: Vec<Buffer> = outputs.iter().map(|output| output.0).collect();
-        let stages = stages(self.instructions, &self.buffers, &results);
+        let mut stages = stages(self.instructions, &self.buffers, &results);
+        if let Some(rows) = block_rows {
+            stages.iter_mut().for_each(|stage| (stage.least_rows, stage.block_rows) = (rows, rows));
+        }
 
         let mut homes = vec![Home::Register; self.buffers.len()];
         let mut inputs = Vec::new();

@@ -1,8 +1,13 @@
 //! The table behind a handle: one that is filled once, or one that a model may change.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::{OnceLock, PoisonError, RwLock};
 
+use bytes::Bytes;
+
+use super::text_file::{FileTable, TextFileLayout};
+use crate::Form;
 use crate::error::{Result, bail, ensure};
 use crate::kernels::hash::{Key, Vocabulary};
 use crate::support::picking::{join, pick, scatter};
@@ -30,11 +35,55 @@ enum Store {
     },
 }
 
-#[derive(Debug)]
-struct Fixed {
-    positions: Vocabulary,
-    keys: Tensor,
-    values: Tensor,
+enum Fixed {
+    Listed { positions: Box<Vocabulary>, keys: Tensor, values: Tensor },
+    InFile(Form<FileTable>),
+}
+
+impl Fixed {
+    fn size(&self) -> usize {
+        match self {
+            Self::Listed { positions, .. } => positions.len(),
+            Self::InFile(table) => table.size(),
+        }
+    }
+
+    fn holds(&self, key: Key) -> bool {
+        match self {
+            Self::Listed { positions, .. } => positions.find(key).is_some(),
+            Self::InFile(table) => table.line_of(key).is_some(),
+        }
+    }
+
+    fn find(&self, pool: &mut BufferPool, asked: &Tensor, default: &Tensor) -> Result<Tensor> {
+        // A fixed table reads only the first default.
+        let default = &default.view(0, &[default.len().min(1)])?;
+        match self {
+            Self::Listed { positions, values, .. } => {
+                let places = Keys::of(asked)?.iter().enumerate();
+                let mut found = places.filter_map(|(place, key)| Some((place, positions.find(key)?)));
+                scatter(pool, asked.shape(), default, values, &mut found)
+            }
+            Self::InFile(table) => table.find(pool, asked, default),
+        }
+    }
+
+    fn export(&self, pool: &mut BufferPool) -> Result<(Tensor, Tensor)> {
+        match self {
+            Self::Listed { positions, keys, values } => {
+                let entries = in_order(positions);
+                let mut column = |source| pick(pool, &[entries.len()], source, entries.iter().map(|entry| entry.1));
+                Ok((column(keys)?, column(values)?))
+            }
+            Self::InFile(table) => table.export(pool),
+        }
+    }
+}
+
+impl fmt::Debug for Fixed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} keys", self.size())
+    }
 }
 
 /// Each value is a view of the tensor that it was inserted with, so an insertion copies nothing.
@@ -46,7 +95,7 @@ struct Rows {
 }
 
 /// Maps each key to its first position. As in TensorFlow, a key may repeat only with the same value.
-pub fn index_entries(keys: &Tensor, values: &Tensor) -> Result<Vocabulary> {
+fn index_entries(keys: &Tensor, values: &Tensor) -> Result<Vocabulary> {
     ensure!(
         keys.shape() == values.shape(),
         "the keys have the shape {:?}, but the values {:?}",
@@ -107,7 +156,7 @@ impl HashTable {
 
     pub fn size(&self) -> usize {
         match &self.store {
-            Store::Fixed(fixed) => fixed.get().map_or(0, |fixed| fixed.positions.len()),
+            Store::Fixed(fixed) => fixed.get().map_or(0, Fixed::size),
             Store::Mutable { rows, .. } => rows.read().unwrap_or_else(PoisonError::into_inner).slots.len(),
         }
     }
@@ -118,14 +167,8 @@ impl HashTable {
         let shape = self.shape_for(keys);
         let fits = default.shape() == &self.value_shape[..] || default.shape() == &shape[..];
         ensure!(fits, "the default must have the shape {:?} or {shape:?}, not {:?}", self.value_shape, default.shape());
-        let asked = Keys::of(keys)?.iter().enumerate();
         match &self.store {
-            Store::Fixed(fixed) => {
-                let fixed = filled(fixed)?;
-                let mut found = asked.filter_map(|(place, key)| Some((place, fixed.positions.find(key)?)));
-                // A fixed table reads only the first default.
-                scatter(pool, &shape, &default.view(0, &[default.len().min(1)])?, &fixed.values, &mut found)
-            }
+            Store::Fixed(fixed) => filled(fixed)?.find(pool, keys, default),
             Store::Mutable { rows, reserved } => {
                 refuse_reserved(keys, reserved)?;
                 let rows = rows.read().unwrap_or_else(PoisonError::into_inner);
@@ -134,7 +177,8 @@ impl HashTable {
                     Some(slot) => Ok(rows.values[slot].clone()),
                     None => default.view(place * stride, &self.value_shape),
                 };
-                join(pool, self.value_type, &shape, asked.map(value).collect::<Result<Vec<_>>>()?.iter())
+                let values = Keys::of(keys)?.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+                join(pool, self.value_type, &shape, values.iter())
             }
         }
     }
@@ -145,15 +189,12 @@ impl HashTable {
         let keys = &*self.as_scalars(keys)?;
         match &self.store {
             Store::Fixed(fixed) => {
-                let positions = index_entries(keys, values)?;
-                let mut fresh = Some(Fixed { positions, keys: keys.clone(), values: values.clone() });
-                if fixed.get().is_none() {
-                    fresh = fresh.and_then(|fresh| fixed.set(fresh).err());
-                }
-                let kept = &filled(fixed)?.positions;
-                let agrees = fresh.is_none_or(|Fixed { positions, .. }| {
-                    positions.len() == kept.len() && positions.iter().all(|(key, _)| kept.find(key).is_some())
-                });
+                let positions = Box::new(index_entries(keys, values)?);
+                let size = positions.len();
+                let is_first =
+                    fixed.set(Fixed::Listed { positions, keys: keys.clone(), values: values.clone() }).is_ok();
+                let kept = filled(fixed)?;
+                let agrees = is_first || (kept.size() == size && Keys::of(keys)?.iter().all(|key| kept.holds(key)));
                 ensure!(agrees, "the table was already initialized with other entries");
             }
             Store::Mutable { rows, reserved } => {
@@ -165,6 +206,13 @@ impl HashTable {
                 *rows.write().unwrap_or_else(PoisonError::into_inner) = fresh;
             }
         }
+        Ok(())
+    }
+
+    /// Fills a fixed table from a vocabulary file's `text`, unless another run has just done so.
+    pub(super) fn read_file(&self, text: Bytes, layout: TextFileLayout) -> Result<()> {
+        let Store::Fixed(fixed) = &self.store else { bail!("this kind of table cannot be filled from a file") };
+        _ = fixed.set(Fixed::InFile(FileTable::shared(text, layout, self.types())?));
         Ok(())
     }
 
@@ -187,12 +235,7 @@ impl HashTable {
     /// The keys and their values. TensorFlow promises no order; this one is that of insertion, where nothing was removed.
     pub fn export(&self, pool: &mut BufferPool) -> Result<(Tensor, Tensor)> {
         match &self.store {
-            Store::Fixed(fixed) => {
-                let Fixed { positions, keys, values } = filled(fixed)?;
-                let entries = in_order(positions);
-                let mut column = |source| pick(pool, &[entries.len()], source, entries.iter().map(|entry| entry.1));
-                Ok((column(keys)?, column(values)?))
-            }
+            Store::Fixed(fixed) => filled(fixed)?.export(pool),
             Store::Mutable { rows, reserved } => {
                 ensure!(reserved.is_empty(), Unsupported: "exporting the buckets of a dense hash table is not supported");
                 let rows = rows.read().unwrap_or_else(PoisonError::into_inner);

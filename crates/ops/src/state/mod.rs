@@ -16,8 +16,7 @@ mod transient;
 mod updates;
 mod variables;
 
-pub use hash_table::{HashTable, index_entries};
-pub use text_file::TextFileLayout;
+pub use hash_table::HashTable;
 
 pub fn register(table: &mut super::Table) {
     checkpoints::register(table);

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::{HashTable, TextFileLayout};
+use super::HashTable;
+use super::text_file::TextFileLayout;
 use crate::error::{Result, bail, ensure};
 use crate::rows::Follows;
 use crate::support::{index_tensor, scalar_string};
@@ -229,8 +230,6 @@ fn prepare_from_file(setup: &Setup) -> Result<Box<dyn Kernel>> {
             return Ok(());
         }
         let name = String::from_utf8_lossy(scalar_string(call.input(1)?, "the file name")?);
-        let (text, (key_type, value_type)) = (files.read(Path::new(&*name))?, table.types());
-        let entries = layout.parse(&text, key_type, value_type);
-        entries.and_then(|(keys, values)| table.import(&keys, &values)).map_err(|error| error.context(name))
+        table.read_file(files.read(Path::new(&*name))?, layout).map_err(|error| error.context(name))
     })
 }

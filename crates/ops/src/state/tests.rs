@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use super::TextFileLayout;
 use super::list::List;
 use crate::support::literals::{Steps, tensor, tensors};
 use crate::tensor::{BufferPool, DType};
@@ -46,25 +45,6 @@ fn a_mutable_table_reuses_what_was_removed() {
     run("LookupTableInsertV2", "[2, 3, 4]; [[5, 5], [3, 3], [4, 4]]");
     assert_eq!(run("LookupTableFindV2", "[1, 2, 3, 4]; [0, 9]"), tensors("[[0, 9], [5, 5], [3, 3], [4, 4]]"));
     assert_eq!(run("LookupTableSizeV2", ""), tensors("3"));
-}
-
-#[test]
-fn vocabulary_files_are_read_by_line() {
-    let parse = |attrs: Attrs, text: &str, key, value| {
-        let site = Site { def: find("InitializeTableFromTextFileV2").unwrap(), attrs: &attrs, inputs: &[] };
-        let entries = TextFileLayout::of(&site)?.parse(text.as_bytes(), key, value)?;
-        Ok::<_, crate::error::Error>(vec![entries.0, entries.1])
-    };
-    let lines = |count: i64, text| {
-        parse(attrs! { key_index: -2, value_index: -1, offset: 5, vocab_size: count }, text, DType::String, DType::I64)
-    };
-    assert_eq!(lines(-1, "a b\r\nc"), Ok(tensors(r#"["a b", "c"]; [5, 6]"#)));
-    assert_eq!(lines(1, "a\n\n"), Ok(tensors(r#"["a"]; [5]"#)));
-    assert_eq!(lines(-1, "a\n\n").unwrap_err().message(), "line 2 is empty");
-    assert!(lines(3, "a\nb\n").is_err());
-    let columns = |text| parse(attrs! { key_index: 1, value_index: 0 }, text, DType::I64, DType::F32);
-    assert_eq!(columns("0.5\t7\n"), Ok(tensors("[7]; [0.5]")));
-    assert_eq!(columns("0.5\t7\n1\n").unwrap_err().message(), "line 2 has no column 1");
 }
 
 #[test]
