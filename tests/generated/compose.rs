@@ -12,6 +12,7 @@ use graphfuse::{DType, Model, Selection, Tensor};
 
 use crate::disturb::{DISTURBANCES, Disturbance};
 use crate::enclose::ENCLOSURES;
+use crate::narrow::WIDENING;
 
 pub struct Shapes(Vec<(String, Model, Vec<String>)>);
 
@@ -83,9 +84,14 @@ impl Recipe {
             }
             recipe.disturbances =
                 (0..rng.usize(1..=3)).map(|_| (rng.choice(DISTURBANCES).unwrap(), rng.u64(..))).collect();
+            recipe.disturbances.extend((rng.u8(..5) == 0).then(|| (&WIDENING, rng.u64(..))));
             recipe.enclosure = (rng.u8(..4) == 0).then(|| (rng.choice(ENCLOSURES).unwrap(), rng.u64(..)));
         }
         recipe
+    }
+
+    pub fn is_widened(&self) -> bool {
+        self.disturbances.iter().any(|(step, _)| step.0 == WIDENING.0)
     }
 
     pub fn smaller(&self) -> Vec<Self> {

@@ -166,7 +166,7 @@ fn functional(draft: &mut Draft, rng: &mut Rng, op: &str) -> Option<()> {
     let mut arguments: Vec<Port> = inputs.iter().map(|id| id.port(0)).collect();
     let (input_types, output_types) = (types(&arguments)?, types(&outputs)?);
     let compute = |body: &mut Graph, args: &[Port]| {
-        let copies = copy_nodes(&inner, body, "");
+        let copies = copy_nodes(&inner, body, "inner_");
         body.analyze().ok()?;
         let results: Vec<Port> = outputs
             .iter()

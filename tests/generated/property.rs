@@ -1,136 +1,151 @@
 //! What must hold for each generated graph.
 
-use std::path::Path;
-
-use graphfuse::internal::format::{Feed, from_bytes, to_bytes, write_results};
+use graphfuse::internal::format::{Feed, from_bytes, to_bytes};
+use graphfuse::internal::ops::Attr;
+use graphfuse::internal::optimize::{Purpose, optimize};
 use graphfuse::internal::tensor::Constant;
-use graphfuse::internal::verify::{Tolerance, compare};
-use graphfuse::{Error, ErrorKind, Model, OptimizeOptions, Outputs, Result, Session, Target};
+use graphfuse::internal::verify::compare;
+use graphfuse::{Model, Session, Target};
 
-use crate::compose::{Case, Recipe, Shapes};
+use crate::compose::{Recipe, Shapes};
 use crate::requests::{self, session_options};
+use crate::trial::{Reach, TOLERANCE, Trial, Verdict, agree, all_nodes, failed, skips, step_by_step, within};
+use crate::{export, narrow, saved_model};
 
-const TOLERANCE: Tolerance = Tolerance { rtol: 1e-3, atol: Some(1e-3) };
-
-/// Gives the rules that fired, or nothing if the graph answers no request and so is not valid.
-pub fn check(recipe: &Recipe, shapes: &Shapes) -> Result<Option<Vec<String>>, String> {
-    let Some(case) = recipe.build(shapes) else { return Ok(None) };
-    let options = session_options(&case.selection);
-    let mut step_by_step = options.clone();
-    step_by_step.regions = false;
-    let Ok(original) = Session::unoptimized(&case.model, &step_by_step) else { return Ok(None) };
-    let requests = requests::draw(&case, &original, recipe.seed).unwrap_or_default();
-    let run = |session: &Session| requests.iter().map(|request| session.run(request.clone())).collect::<Vec<_>>();
-    let expected = run(&original);
-    let is_random = case.model.graph.nodes().any(|(_, node)| node.op().starts_with("Random"));
-    let is_valid = requests.iter().zip(&expected).any(|(request, result)| result.is_ok() && !skips(request))
-        && (!is_random || recipe.seed < shapes.len() as u64);
-    if !is_valid && recipe.seed >= shapes.len() as u64 {
-        return Ok(None);
+/// Returns whether answers were compared. They are not if the graph answers no request, or has no one right answer.
+pub fn check(recipe: &Recipe, shapes: &Shapes, reach: &mut Reach) -> Verdict<bool> {
+    let Some(case) = &recipe.build(shapes) else { return Ok(false) };
+    let options = step_by_step(session_options(&case.selection));
+    let Ok(original) = Session::unoptimized(&case.model, &options) else { return Ok(false) };
+    let mut requests = requests::draw(case, &original, recipe.seed).unwrap_or_default();
+    let expected = Vec::from_iter(requests.iter().map(|request| original.run(request.clone())));
+    let is_golden = recipe.seed < shapes.len() as u64;
+    let is_comparable = requests.iter().zip(&expected).any(|(request, result)| result.is_ok() && !skips(request))
+        && !case.model.graph.nodes().any(|(_, node)| node.op().starts_with("Random"))
+        && (is_golden || !may_overflow(&case.model));
+    if !is_comparable && !is_golden {
+        return Ok(false);
     }
+    requests.retain(|_| is_comparable);
+    let trial = &Trial { case, seed: recipe.seed, requests, expected };
 
-    let mut fired = Vec::new();
     for &target in Target::ALL {
-        let mut rewrites = OptimizeOptions::default();
-        (rewrites.target, rewrites.selection, rewrites.limits) =
-            (target, case.selection.clone(), options.limits.clone());
-        let failed = |step: &'static str| move |error: Error| format!("{target}: {step}: {error}");
-        let (optimized, report) = case.model.clone().optimize(&rewrites).map_err(failed("optimizing"))?;
-        fired.extend(report.rewrites().map(|(rule, _)| rule.to_owned()));
-        let bytes = to_bytes(&optimized).map_err(failed("saving"))?;
-        let loaded = from_bytes(bytes.clone()).map_err(failed("loading"))?;
-        let (again, second) = loaded.clone().optimize(&rewrites).map_err(failed("optimizing again"))?;
-        if to_bytes(&again).map_err(failed("saving again"))? != bytes {
-            return Err(format!(
-                "{target}: optimizing again changes the graph, by {:?}",
-                second.rewrites().collect::<Vec<_>>()
-            ));
+        check_written(trial, target, reach).map_err(within(target))?;
+    }
+    if is_comparable {
+        let as_written = trial.hold(&case.model, &trial.two_threads()).map_err(within("as written"))?;
+        check_rows(trial, &as_written, reach).map_err(within("as written"))?;
+        check_in_memory(trial, reach).map_err(within("in memory"))?;
+        if recipe.seed.is_multiple_of(8) {
+            saved_model::check(trial, reach).map_err(within("as a SavedModel"))?;
         }
-        if is_random || !is_valid || (recipe.seed >= shapes.len() as u64 && may_overflow(&case.model)) {
-            continue;
-        }
-        let found = run(&Session::unoptimized(&loaded, &options).map_err(failed("planning"))?);
-        for ((request, expected), found) in requests.iter().zip(&expected).zip(&found) {
-            let rules = || report.rewrites().map(|rule| rule.0).collect::<Vec<_>>().join(" ");
-            agree(expected, found, &optimized, skips(request))
-                .map_err(|failure| format!("{target}: {failure}\n# after {}\n# for {request:?}", rules()))?;
-        }
-        if let Some(folder) = std::env::var_os("EXPORT") {
-            export(&Path::new(&folder).join(recipe.seed.to_string()), &case, target, &bytes, &requests, &expected)
-                .map_err(failed("exporting"))?;
+        if recipe.is_widened() {
+            narrow::check(trial, reach)?;
         }
     }
-    Ok(Some(fired))
+    Ok(is_comparable)
 }
 
 /// Near the largest float, the order of a sum decides whether it overflows, so rounding can change any digit.
 fn may_overflow(model: &Model) -> bool {
-    let bodies = model.functions.values().map(|function| function.body());
-    let nodes = bodies.chain([&model.graph]).flat_map(|graph| graph.nodes());
-    let constants = nodes.filter_map(|(_, node)| node.attr::<&Constant>("value").ok()?.tensor().ok()?.values().ok());
-    constants.flatten().any(|value: &f32| value.is_finite() && value.abs() > 1e36)
+    let constants = all_nodes(model).filter_map(|node| node.attr::<&Constant>("value").ok()?.tensor().ok());
+    let mut values = constants.filter_map(|tensor| tensor.values::<f32>().ok()).flatten();
+    values.any(|value| value.is_finite() && value.abs() > 1e36)
 }
 
-fn skips(request: &Feed) -> bool {
-    request.contains(&("skips".into(), graphfuse::Tensor::scalar(true)))
-}
-
-fn agree(expected: &Result<Outputs>, found: &Result<Outputs>, optimized: &Model, skips: bool) -> Result<(), String> {
-    match (expected, found) {
-        (Ok(expected), Ok(found)) => {
-            expected.iter().zip(found.iter()).try_for_each(|((name, expected), (_, found))| {
-                compare(expected, found, TOLERANCE)
-                    .unwrap()
-                    .mismatch
-                    .map_or(Ok(()), |mismatch| Err(format!("in `{name}`, {mismatch}")))
-            })
-        }
-        (Ok(_), Err(error)) => Err(format!("a new error: {error}")),
-        (Err(error), Ok(_)) if !may_vanish(error, optimized, skips) => Err(format!("an error vanished: {error}")),
-        _ => Ok(()),
+/// The result survives saving and loading, optimizes to itself, and keeps the answers.
+fn check_written(trial: &Trial, target: Target, reach: &mut Reach) -> Verdict {
+    let rewrites = trial.rewrites(target);
+    let (optimized, report) = trial.case.model.clone().optimize(&rewrites).map_err(failed("optimizing"))?;
+    let rules = Vec::from_iter(report.rewrites().map(|(rule, _)| rule.to_owned()));
+    let bytes = to_bytes(&optimized).map_err(failed("saving"))?;
+    let loaded = from_bytes(bytes.clone()).map_err(failed("loading"))?;
+    let (again, second) = loaded.clone().optimize(&rewrites).map_err(failed("optimizing again"))?;
+    if to_bytes(&again).map_err(failed("saving again"))? != bytes {
+        return Err(format!("optimizing again changes the graph, by {:?}", Vec::from_iter(second.rewrites())));
     }
-}
-
-/// An error may go with a value that nothing needs any more, but not out of a check or a fusion.
-///
-/// Where a request `skips` a branch, no output needs what is computed for that branch alone.
-fn may_vanish(error: &Error, optimized: &Model, skips: bool) -> bool {
-    let Some(failed) = error.node() else { return false };
-    let bodies = optimized.functions.values().map(|function| function.body());
-    let mut nodes = bodies.chain([&optimized.graph]).flat_map(|graph| graph.nodes()).map(|(_, node)| node);
-    let is_fused = |node: &graphfuse::internal::graph::Node| node.def().is_some_and(|def| def.expand.is_some());
-    let is_in_a_fusion = nodes.any(|node| is_fused(node) && node.origins.iter().any(|origin| origin.ends_with(failed)));
-    matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Limit)
-        || !((is_in_a_fusion && !skips) || failed.contains("assertion"))
-}
-
-/// A request that fails has no results file.
-fn export(
-    folder: &Path,
-    case: &Case,
-    target: Target,
-    optimized: &[u8],
-    requests: &[Feed],
-    results: &[Result<Outputs>],
-) -> Result<()> {
-    if target != Target::Tensorflow {
+    reach.rules.extend(rules.iter().cloned());
+    if trial.requests.is_empty() {
         return Ok(());
     }
-    // Shrinking exports the same seed again, perhaps with fewer files.
-    std::fs::remove_dir_all(folder).ok();
-    std::fs::create_dir_all(folder).unwrap();
-    std::fs::write(folder.join("original.pb"), to_bytes(&case.model)?).unwrap();
-    std::fs::write(folder.join("unenclosed.pb"), to_bytes(&case.unenclosed.0)?).unwrap();
-    std::fs::write(folder.join("optimized.pb"), optimized).unwrap();
-    std::fs::write(folder.join("outputs.txt"), case.selection.outputs.join("\n")).unwrap();
-    for (index, (request, result)) in requests.iter().zip(results).enumerate() {
-        if result.as_ref().is_err_and(|error| error.kind() != ErrorKind::Invalid) {
-            continue;
+    let after = within(format!("after {}", rules.join(" ")));
+    // Only the model in memory knows which nodes each fusion came from.
+    reach.add_kernels(&trial.hold(&optimized, &trial.one_thread()).map_err(&after)?);
+    trial.hold(&loaded, &trial.two_threads()).map_err(&after)?;
+    if target == Target::Tensorflow {
+        check_other_shapes(trial, &loaded, reach).map_err(within("with feeds of other shapes")).map_err(&after)?;
+        export::write(trial, &bytes).map_err(failed("exporting"))?;
+    }
+    Ok(())
+}
+
+/// A model that is about to run takes rewrites that a written one does not.
+fn check_in_memory(trial: &Trial, reach: &mut Reach) -> Verdict {
+    let rewrites = trial.rewrites(Target::Graphfuse);
+    let (optimized, _) = optimize(trial.case.model.clone(), &rewrites, Purpose::Run).map_err(failed("optimizing"))?;
+    let session = trial.hold(&optimized, &trial.two_threads())?;
+    reach.add_kernels(&session);
+    check_rows(trial, &session, reach)
+}
+
+/// What the facts promise of the outputs: their sizes, and for the server's batches, that each row stands alone.
+fn check_rows(trial: &Trial, session: &Session, reach: &mut Reach) -> Verdict {
+    let is_joinable = session.rows_are_independent();
+    if is_joinable {
+        reach.count("row by row");
+    }
+    for (request, outputs) in trial.requests.iter().zip(&trial.expected) {
+        let Ok(outputs) = outputs else { continue };
+        for (info, (name, output)) in session.outputs().iter().zip(outputs.iter()) {
+            let fits = |sizes: &[Option<usize>]| {
+                sizes.len() == output.rank()
+                    && sizes.iter().zip(output.shape()).all(|(size, &real)| size.is_none_or(|size| size == real))
+            };
+            if !info.shape().is_none_or(fits) {
+                return Err(format!("`{name}` has the shape {:?}, and the facts say {info}", output.shape()));
+            }
         }
-        write_results(&folder.join(format!("{index}.feed.npz")), request)?;
-        if let Ok(outputs) = result {
-            let named: Feed = outputs.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone())).collect();
-            write_results(&folder.join(format!("{index}.results.npz")), &named)?;
+        let Some(last) = requests::last_row(request).filter(|_| is_joinable) else { continue };
+        let alone = session.run(last).map_err(failed("one row alone"))?;
+        for ((name, together), (_, alone)) in outputs.iter().zip(alone.iter()) {
+            let expected = requests::last_row_of(together).ok_or(format!("`{name}` has no rows"))?;
+            if let Some(mismatch) = compare(&expected, alone, TOLERANCE).unwrap().mismatch {
+                return Err(format!("one row alone: in `{name}`, {mismatch}\n# for {request:?}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// TensorFlow Serving holds no feed to its declared shape. The result may refuse such a feed, if it has a check for that.
+fn check_other_shapes(trial: &Trial, optimized: &Model, reach: &mut Reach) -> Verdict {
+    let plan = |model: &Model| {
+        let mut model = model.clone();
+        for id in model.graph.ids() {
+            if model.graph[id].op() == "Placeholder" {
+                model.graph[id].attrs.set("shape", Attr::Shape(None));
+            }
+        }
+        Session::unoptimized(&model, &step_by_step(trial.one_thread()))
+    };
+    if !trial.case.selection.inputs.is_empty() {
+        return Ok(());
+    }
+    let Ok(original) = plan(&trial.case.model) else { return Ok(()) };
+    let answers = requests::in_other_shapes(&trial.requests[0], trial.seed).into_iter().map(|request| {
+        let answer = original.run(request.clone());
+        (request, answer)
+    });
+    let answered: Vec<(Feed, _)> = answers.filter(|(_, answer)| answer.is_ok()).collect();
+    if answered.is_empty() {
+        return Ok(());
+    }
+    reach.count("in other shapes");
+    let session = plan(optimized).map_err(failed("planning"))?;
+    for (request, expected) in answered {
+        let found = session.run(request.clone());
+        if !found.as_ref().is_err_and(|error| error.node().is_some_and(|node| node.ends_with("/declared_shape"))) {
+            agree(&request, &expected, &found, optimized, TOLERANCE)?;
         }
     }
     Ok(())
