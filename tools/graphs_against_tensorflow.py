@@ -46,7 +46,8 @@ def tensor_name(name: str) -> str:
 
 def runner(path: Path, outputs: list[str]) -> Callable[[Arrays], Arrays]:
     v1 = tf.compat.v1
-    config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
+    # Only the threads of a pool flush denormals, so the caller's must not run the ops.
+    config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
     graph_def = v1.GraphDef.FromString(path.read_bytes())
@@ -84,7 +85,8 @@ def fault_in(folder: Path, rewrite: str) -> str | None:
     outputs = (folder / "outputs.txt").read_text().split()
     try:
         # The importer checks no shapes within a function, but TensorFlow's API would have as it built one.
-        runner(folder / "unenclosed.pb", [])
+        if (folder / "unenclosed.pb").read_bytes() != (folder / "original.pb").read_bytes():
+            runner(folder / "unenclosed.pb", [])
         original = runner(folder / "original.pb", outputs)
     except (ValueError, tf.errors.OpError) as error:
         raise NotForTensorFlow from error

@@ -29,7 +29,10 @@ pub fn rows_are_independent(plan: &Plan, graph: &Graph) -> bool {
         if step.cost.is_none() {
             return false;
         }
-        if inputs.iter().any(Option::is_some) {
+        if step.label.op == "IdentityN" {
+            // Each output goes with its own input.
+            known.extend(step.outputs.iter().zip(inputs).filter_map(|(&slot, input)| Some((slot, input?))));
+        } else if inputs.iter().any(Option::is_some) {
             let Some(dependence) = follow(step, &inputs, graph) else { return false };
             known.extend(step.outputs.iter().map(|&slot| (slot, dependence)));
         }

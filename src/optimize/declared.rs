@@ -53,7 +53,7 @@ pub fn rewrite_for_any_feed(mut model: Model, options: &OptimizeOptions, rewrite
     let quietly = OptimizeOptions { dump: None, explain: false, ..options.clone() };
     if let Some(Ok((free, free_report))) =
         spare.map(|model| rewrite_hiding(model, &Vec::from_iter(&inputs), &quietly, rewrite))
-        && free_report.ops_after == report.ops_after
+        && (free_report.ops_after == report.ops_after || escapes_a_check(&relying, &free, &wanted, options))
     {
         return Ok((free, Report { misses: report.misses, ..free_report }));
     }
@@ -64,6 +64,21 @@ pub fn rewrite_for_any_feed(mut model: Model, options: &OptimizeOptions, rewrite
     report.ops_after = served_op_counts(&relying);
     report.notes.extend(note_on_checks(&checked));
     Ok((relying, report))
+}
+
+/// Whether an output has ceased to read an input for its declared shape alone, so that no check could refuse another.
+fn escapes_a_check(relying: &Model, free: &Model, inputs: &[&Input], options: &OptimizeOptions) -> bool {
+    let read_by = |model: &Model, output: &str| {
+        let graph = &model.graph;
+        let needed = graph.ancestors(graph.tensor(output).map(|port| port.node), |_| true);
+        Vec::from_iter(inputs.iter().map(|input| graph.find(&input.name).is_some_and(|id| needed[id.index()])))
+    };
+    let chosen = free.interface(&options.selection).ok();
+    let mut outputs = chosen.iter().chain(free.signatures.values()).flat_map(|interface| &interface.outputs);
+    outputs.any(|output| {
+        let mut reads = read_by(free, &output.tensor).into_iter().zip(read_by(relying, &output.tensor));
+        reads.any(|(would_read, reads)| would_read && !reads)
+    })
 }
 
 fn rewrite_hiding(
@@ -117,7 +132,9 @@ fn is_rank_needed(graph: &Graph, placeholder: NodeId, rank: usize) -> bool {
             ("DepthwiseConv2dNative" | "MaxPool" | "AvgPool", 0) => Some(4),
             ("Transpose", 0) => {
                 let order = Some(&graph[node.inputs().get(1)?.node]).filter(|order| order.op() == "Const")?;
-                Some(order.attr::<&crate::tensor::Constant>("value").ok()?.len())
+                let order = order.attr::<&crate::tensor::Constant>("value").ok()?.tensor().ok()?.ints().ok()?;
+                // One that moves nothing is removed once the rank is known, and would then no longer hold a feed to it.
+                (!order.is_sorted()).then_some(order.len())
             }
             _ => None,
         }

@@ -125,6 +125,17 @@ fn a_result_that_relies_on_a_shape_checks_it() {
 }
 
 #[test]
+fn an_output_that_only_the_shape_decides_is_not_folded_past_its_check() {
+    let shell =
+        with_graph(&[input("x", &[3]), node("y", "Size", &["x"], &[FLOAT]), node("z", "Neg", &["x"], &[FLOAT])]);
+    for flags in ["--outputs y --target tensorflow", "--outputs y,z --target annc"] {
+        shell.succeeds(&format!("optimize graph.pbtxt -o out.pb {flags}"));
+        let outputs = run_unchecked(shell.path("out.pb"), &[("x", Tensor::vector(&[1f32; 6]))]).unwrap();
+        assert!(outputs.contains(&Tensor::scalar(6)), "{outputs:?}");
+    }
+}
+
+#[test]
 fn a_saved_model_never_gives_another_answer_to_such_a_feed() {
     let shell = Shell::new();
     let feeds = [

@@ -238,3 +238,28 @@ fn flags_that_contradict_a_precision_are_refused() {
         shell.fails(&format!("optimize model.pb -o out.pb --outputs y {flags}"), 2, &[cause]);
     }
 }
+
+#[test]
+fn a_narrow_table_keeps_the_check_that_its_gather_waited_for() {
+    let mut maker = Maker::new();
+    let ids = maker.input("ids", Tensor::vector(&[3i64]));
+    let is_allowed = maker.add("is_allowed", "Placeholder", &[], attrs! { dtype: DType::Bool });
+    maker.feed.push(("is_allowed".into(), Tensor::scalar(false)));
+    let check = maker.model.graph.add("check", "Assert", &[is_allowed, ids], Attrs::new()).unwrap();
+    let (table, axis) = (maker.weights("table", &[500, 64]), maker.constant("axis", Tensor::scalar(0)));
+    maker.model.graph.add_control(axis.node, check);
+    maker.add("y", "GatherV2", &[table, ids, axis], Attrs::new());
+    let shell = maker.finish();
+    assert!(shell.narrow("--precision bf16").to_string().contains("GraphfuseGather"));
+    shell.fails("run narrow.pb --feed feed.npz --outputs y", 1, &["an assertion failed"]);
+}
+
+#[test]
+fn an_int8_convolution_in_stock_ops_gives_nan_the_lowest_level_too() {
+    let shell = network();
+    shell.narrow("--precision int8 --calibrate feed.npz");
+    shell.succeeds("optimize narrow.pb -o stock.pb --target tensorflow");
+    let image = Tensor::new(&[1, 6, 6, 24], &[f32::NAN; 6 * 6 * 24]).unwrap();
+    graphfuse::internal::format::write_results(&shell.path("nan.npz"), &[("image".into(), image)]).unwrap();
+    shell.succeeds("verify narrow.pb stock.pb --feed nan.npz");
+}

@@ -204,7 +204,10 @@ fn change_op(draft: &mut Draft, rng: &mut Rng) -> Option<()> {
     let siblings = |graph: &Graph, id: NodeId| SIBLINGS.iter().find(|ops| ops.contains(&graph[id].op()));
     let id = any_node(draft, rng, |graph, id| siblings(graph, id).is_some())?;
     let graph = &mut draft.model.graph;
-    let op = *rng.choice(*siblings(graph, id)?)?;
+    // These two would turn a float's rounding error into any difference at all.
+    let is_steady =
+        |op: &&str| !op.starts_with("Floor") || graph.fact(id.port(0)).dtype.is_some_and(|dtype| !dtype.is_float());
+    let op = rng.choice(*siblings(graph, id)?).copied().filter(is_steady)?;
     let (inputs, mut attrs) = (graph[id].inputs().to_vec(), graph[id].attrs.clone());
     attrs.retain(|name, _| graphfuse::internal::ops::find(op).is_some_and(|def| def.attr(name).is_some()));
     let new = graph.add("sibling", op, &inputs, attrs).ok()?.port(0);

@@ -21,7 +21,7 @@ use graphfuse::internal::optimize::Catalog;
 use graphfuse::{OptimizeOptions, Runtime, Target};
 use trial::Reach;
 
-const MOST_FAILURES: usize = 8;
+const MOST_FAILURES: usize = 800;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())

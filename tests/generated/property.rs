@@ -27,7 +27,7 @@ pub fn check(recipe: &Recipe, shapes: &Shapes, reach: &mut Reach) -> Verdict<boo
         return Ok(false);
     }
     requests.retain(|_| is_comparable);
-    let trial = &Trial { case, seed: recipe.seed, requests, expected };
+    let trial = &Trial { case, seed: recipe.seed, requests, expected, is_unsteady: false.into() };
 
     for &target in Target::ALL {
         check_written(trial, target, reach).map_err(within(target))?;
@@ -43,7 +43,7 @@ pub fn check(recipe: &Recipe, shapes: &Shapes, reach: &mut Reach) -> Verdict<boo
             narrow::check(trial, reach)?;
         }
     }
-    Ok(is_comparable)
+    Ok(is_comparable && !trial.is_unsteady.get())
 }
 
 /// Near the largest float, the order of a sum decides whether it overflows, so rounding can change any digit.
@@ -110,7 +110,8 @@ fn check_rows(trial: &Trial, session: &Session, reach: &mut Reach) -> Verdict {
         for ((name, together), (_, alone)) in outputs.iter().zip(alone.iter()) {
             let expected = requests::last_row_of(together).ok_or(format!("`{name}` has no rows"))?;
             if let Some(mismatch) = compare(&expected, alone, TOLERANCE).unwrap().mismatch {
-                return Err(format!("one row alone: in `{name}`, {mismatch}\n# for {request:?}"));
+                let failure = format!("one row alone: in `{name}`, {mismatch}\n# for {request:?}");
+                trial.unless_rounding(request, Err(failure))?;
             }
         }
     }

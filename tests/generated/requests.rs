@@ -101,6 +101,19 @@ fn tied(tensor: &Tensor) -> Option<Tensor> {
     Tensor::new(tensor.shape(), &Vec::from_iter(tensor.values::<f32>().ok()?.iter().map(|value| value.round()))).ok()
 }
 
+/// Moves each float by a few units in its last place. Whole numbers stay, and so do their ties.
+pub fn nudged(request: &Feed, seed: u64) -> Feed {
+    let mut rng = Rng::with_seed(seed);
+    let mut nudge = |&value: &f32| if value.fract() == 0.0 { value } else { value * (1.0 + (rng.f32() - 0.5) * 1e-6) };
+    let feed = |(name, tensor): &(String, Tensor)| {
+        let near = tensor
+            .values()
+            .and_then(|values| Tensor::new(tensor.shape(), &Vec::from_iter(values.iter().map(&mut nudge))));
+        (name.clone(), near.unwrap_or(tensor.clone()))
+    };
+    request.iter().map(feed).collect()
+}
+
 /// A tensor of `shape`, each of whose elements is the one at the position that `source` gives.
 fn rearranged(tensor: &Tensor, shape: &[usize], source: impl Fn(usize) -> usize) -> Option<Tensor> {
     let elements = (0..shape.iter().product()).map(|position| tensor.view(source(position), &[]).ok());

@@ -42,7 +42,8 @@ pub fn check(trial: &Trial, reach: &mut Reach) -> Verdict {
     ] {
         let found = found.map_err(failed("planning")).map_err(within(&way))?;
         for (call, ((request, expected), (_, found))) in expected.iter().zip(&found).enumerate() {
-            agree(request, expected, found, &written, TOLERANCE).map_err(within(format_args!("{way}, call {call}")))?;
+            let verdict = agree(request, expected, found, &written, TOLERANCE);
+            trial.unless_rounding(request, verdict).map_err(within(format_args!("{way}, call {call}")))?;
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! A generated graph with its requests and the answers that it gives as written, against which other plans are held.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use graphfuse::internal::format::Feed;
@@ -8,7 +9,7 @@ use graphfuse::internal::verify::{Tolerance, compare};
 use graphfuse::{Error, ErrorKind, Model, OptimizeOptions, Outputs, Result, Session, SessionOptions, Target, Tensor};
 
 use crate::compose::Case;
-use crate::requests::session_options;
+use crate::requests::{nudged, session_options};
 
 pub const TOLERANCE: Tolerance = Tolerance { rtol: 1e-3, atol: Some(1e-3) };
 
@@ -40,6 +41,8 @@ pub struct Trial<'a> {
     pub seed: u64,
     pub requests: Vec<Feed>,
     pub expected: Vec<Result<Outputs>>,
+    /// Set if a difference was put down to rounding, so that the graph does not count.
+    pub is_unsteady: Cell<bool>,
 }
 
 impl Trial<'_> {
@@ -64,10 +67,24 @@ impl Trial<'_> {
     pub fn hold(&self, model: &Model, options: &SessionOptions) -> Verdict<Session> {
         let session = Session::unoptimized(model, options).map_err(failed("planning"))?;
         for (request, expected) in self.requests.iter().zip(&self.expected) {
-            agree(request, expected, &session.run(request.clone()), model, TOLERANCE)
-                .map_err(within(format_args!("on {} threads", options.threads)))?;
+            let verdict = agree(request, expected, &session.run(request.clone()), model, TOLERANCE);
+            self.unless_rounding(request, verdict).map_err(within(format_args!("on {} threads", options.threads)))?;
         }
         Ok(session)
+    }
+
+    /// Forgives another value where the original itself moves as far for a feed that is off by a rounding error.
+    pub fn unless_rounding(&self, request: &Feed, verdict: Verdict) -> Verdict {
+        let answer = |request| Session::unoptimized(&self.case.model, &self.one_thread())?.run(request);
+        let moves = |seed| match (answer(request.clone()), answer(nudged(request, seed))) {
+            (exact @ Ok(_), near @ Ok(_)) => agree(request, &exact, &near, &self.case.model, TOLERANCE).is_err(),
+            _ => false,
+        };
+        if verdict.as_ref().is_err_and(|failure| failure.contains(" became ")) && (0..8).any(moves) {
+            self.is_unsteady.set(true);
+            return Ok(());
+        }
+        verdict
     }
 }
 

@@ -10,8 +10,6 @@ from .judge import Finding
 TOLERATED: list[tuple[str, str, str]] = [
     # A negative size is meaningless, and TensorFlow passes it through.
     ("Broadcast(Gradient)?Args", "refuses", "is negative"),
-    # TensorFlow adds strings up by joining them.
-    ("ScatterNd", "refuses", "string is not supported"),
     # These do not take complex numbers here.
     ("AsString|ClipByValue|Sparse.*", "refuses", r"complex\d+ is not supported"),
     # Other algorithms than Philox are not implemented.
@@ -51,7 +49,7 @@ TOLERATED: list[tuple[str, str, str]] = [
     ("ParseSingleSequenceExample|TensorListScatterV2", "accepts", "(to|must) be a scalar"),
     ("ScatterNd", "accepts", "Requested rank: 0"),
     ("SparseCross", "accepts", "should be of internal type"),
-    ("TensorListScatterV2|TensorListScatterIntoExistingList", "accepts", "beyond the list's max_num_elements"),
+    ("TensorListScatterV2", "accepts", "beyond the list's max_num_elements"),
 ]
 
 

@@ -244,6 +244,17 @@ fn a_region_that_declines_gives_its_steps_answers_and_errors() {
 }
 
 #[test]
+fn a_shape_has_no_rows_for_being_copied_along_with_some() {
+    let mut model = Model::default();
+    let graph = &mut model.graph;
+    let x = graph.input("x", DType::I32, &[-1, 2]);
+    let shape = graph.apply("Shape", &[x]);
+    let copies = graph.apply("IdentityN", &[x, shape]);
+    graph.finish(copies.node.port(1));
+    assert!(!plan(&model).rows_are_independent());
+}
+
+#[test]
 fn rows_that_see_the_batch_are_not_independent() {
     assert!(session(&scaled_lookup(), true, 1).rows_are_independent());
     for op in ["Size", "Sum"] {

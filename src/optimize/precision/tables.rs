@@ -125,6 +125,12 @@ pub fn write(graph: &mut Graph, tables: &[&Table]) -> Result<()> {
         let mut inputs: Vec<Port> = node.inputs().iter().map(|input| *narrow.get(input).unwrap_or(input)).collect();
         let (mut op, mut attrs) = (node.op().to_owned(), own_attrs(node));
         attrs.retain(|name, _| !matches!(name, "Tinputs" | "Ttable"));
+        // The narrow op has no axis, but must still wait for what a gather's waits for.
+        let axis = node
+            .inputs()
+            .get(2)
+            .filter(|axis| op == "GatherV2" && graph[axis.node].sources().next().is_some())
+            .copied();
         if op == "GatherV2" {
             let width = graph.fact(node.inputs()[0]).dim(1).known().unwrap_or_default();
             (op, inputs, attrs) = (single::GATHER.to_owned(), vec![inputs[1], inputs[0]], attrs! { width: width });
@@ -140,7 +146,8 @@ pub fn write(graph: &mut Graph, tables: &[&Table]) -> Result<()> {
             }
             attrs = group.attrs();
         }
-        replace(graph, id, &op, &inputs, attrs)?;
+        let new = replace(graph, id, &op, &inputs, attrs)?;
+        axis.into_iter().for_each(|axis| graph.add_control(new, axis.node));
     }
     Ok(())
 }

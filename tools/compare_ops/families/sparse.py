@@ -18,12 +18,9 @@ def splits(d: Draw, rows: int, dtype: str) -> Array:
 @calls(" ".join(f"SparseSegment{kind}{more}" for kind in ("Sum", "Mean", "SqrtN") for more in ("", "WithNumSegments")))
 def sparse_segments(d: Draw) -> None:
     x, count, segments = d.tensor(1, 3), d.size(), d.size()
-    d.test(
-        x,
-        d.ints(0, len(x), [count], d.index_type()),
-        np.sort(d.ints(0, segments, [count], d.index_type())),
-        d.index(segments),
-    )
+    # Now and then an id lies just outside, the segments are out of order, or the lists differ in length.
+    rows, places = (d.ints(-d.chance(0.1), end + d.chance(0.1), [count], d.index_type()) for end in (len(x), segments))
+    d.test(x, rows[d.chance(0.03) :], places if d.chance(0.1) else np.sort(places), d.index(segments - d.chance(0.1)))
 
 
 @calls("SparseFillEmptyRows SparseReorder")

@@ -152,3 +152,10 @@ fn absurd_sizes_are_errors() {
         assert!(run(op, Attrs::new(), &inputs).is_err(), "{op}");
     }
 }
+
+#[test]
+fn scattered_strings_that_meet_are_joined() {
+    use crate::support::literals::tensors;
+    let inputs = tensors(r#"[[2], [0], [2]]; [["a", "b"], ["c", "d"], ["e", "f"]]; [3, 2]"#);
+    assert_eq!(run("ScatterNd", attrs! {}, &inputs), Ok(tensors(r#"[["c", "d"], ["", ""], ["ae", "bf"]]"#)));
+}

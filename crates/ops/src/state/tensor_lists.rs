@@ -123,6 +123,9 @@ fn register_writers(table: &mut Table) {
         .prepare(|_| {
             writer(|call, list| {
                 let items = scattered(call.pool, call.input(2)?, &list.admit(call.inputs.value(1)?)?)?;
+                if let Some((last, most)) = items.iter().map(|&(index, _)| index).max().zip(list.capacity) {
+                    ensure!(last < most as i64, "the index {last} is past the {most} elements that the list may hold");
+                }
                 items.into_iter().try_for_each(|(index, item)| list.set(call.pool, index, item, true))
             })
         });

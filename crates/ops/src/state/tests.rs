@@ -48,6 +48,14 @@ fn a_mutable_table_reuses_what_was_removed() {
 }
 
 #[test]
+fn a_scatter_cannot_grow_a_list_past_its_capacity() {
+    let steps = Steps::default();
+    let list = steps.make("EmptyTensorList", attrs! { element_dtype: DType::I64 }, "i32 [1]; i32 2");
+    let scatter = |inputs| steps.run("TensorListScatterIntoExistingList", attrs! {}, Some(&list), inputs);
+    assert!(scatter("[[7]]; i32 [1]").is_ok() && scatter("[[7]]; i32 [2]").is_err());
+}
+
+#[test]
 fn a_list_is_a_value_whose_unset_items_are_zeros() {
     let (steps, ints) = (Steps::default(), || attrs! { element_dtype: DType::I64 });
     let blank = steps.make("TensorListReserve", ints(), "i32 [-1]; i32 2");

@@ -57,24 +57,44 @@ pub fn scatter_nd(
     let (count, width) = (outer.iter().product(), row.iter().product());
     let numbers = flatten_coordinates(call.pool, indices.indices()?, (count, addressed), ignore_bad)?;
     let places = numbers.values::<i64>()?.iter().map(|&place| usize::try_from(place).ok());
-    let output = if let (Update::Replace, DType::String) = (update, base.dtype()) {
-        let output = replace_rows(
-            call.pool,
-            &base,
-            updates,
-            width,
-            places.enumerate().filter_map(|(row, place)| Some((place?, row))),
-        )?;
+    let moves = places.enumerate().filter_map(|(row, place)| Some((place?, row)));
+    let output = if let (Update::Replace | Update::Fold(Fold::Sum), DType::String) = (update, base.dtype()) {
+        let output = match update {
+            Update::Replace => replace_rows(call.pool, &base, updates, width, moves)?,
+            _ => append_rows(call.pool, &base, updates, width, moves)?,
+        };
         call.pool.recycle(base);
         output
     } else {
         let mut output = unshared(call.pool, base)?;
-        let moves = places.enumerate().filter_map(|(row, place)| Some((place?, row)));
         apply_rows(call, &mut output, updates, width, update, moves)?;
         output
     };
     call.pool.recycle(numbers);
     Ok(output)
+}
+
+/// TensorFlow adds strings up by joining them, in the order of the updates.
+fn append_rows(
+    pool: &mut BufferPool,
+    base: &Tensor,
+    updates: &Tensor,
+    width: usize,
+    moves: impl Iterator<Item = (usize, usize)>,
+) -> Result<Tensor> {
+    let mut moves = Vec::from_iter(moves);
+    moves.sort_unstable();
+    let (old, new, mut later) = (base.strings()?, updates.strings()?, &moves[..]);
+    let mut strings = pool.string_buffer();
+    for place in 0..base.len() / width {
+        let own = later.split_off(..later.partition_point(|&(to, _)| to == place)).unwrap_or_default();
+        for column in 0..width {
+            strings.write(old.get(place * width + column))?;
+            own.iter().try_for_each(|&(_, row)| strings.write(new.get(row * width + column)))?;
+            strings.push(b"")?;
+        }
+    }
+    pool.finish_strings(base.shape(), strings)
 }
 
 /// Applies the row `row` of the updates at `place`, for each `(place, row)`. Rows have `width` elements.

@@ -18,6 +18,8 @@ pub struct Levels {
     step: Port,
     per_unit: Port,
     zero: Port,
+    /// Fixed levels give NaN the lowest code. A row's own levels are spoiled by it.
+    is_fixed: bool,
 }
 
 impl Levels {
@@ -27,6 +29,7 @@ impl Levels {
             step: number(levels.step)?,
             per_unit: number(levels.step.recip())?,
             zero: number(levels.zero as f32)?,
+            is_fixed: true,
         })
     }
 
@@ -43,13 +46,19 @@ impl Levels {
         let one = b.constant(Tensor::scalar(1f32))?;
         let (per_unit, below_zero) = (b.op("RealDiv", &[one, step])?, b.op("Neg", &[min])?);
         let position = b.op("Mul", &[below_zero, per_unit])?;
-        Ok(Self { step, per_unit, zero: b.op("Rint", &[position])? })
+        Ok(Self { step, per_unit, zero: b.op("Rint", &[position])?, is_fixed: false })
     }
 
     pub fn encode(&self, b: &mut dyn Builder, values: Port) -> Result<Port> {
         let steps = b.op("Mul", &[values, self.per_unit])?;
         let position = b.op("AddV2", &[steps, self.zero])?;
-        let raised = with_number(b, "Maximum", position, 0.0)?;
+        let lowest = b.constant(Tensor::scalar(0f32))?;
+        let raised = if self.is_fixed {
+            let is_above = b.op("Greater", &[position, lowest])?;
+            b.op("SelectV2", &[is_above, position, lowest])?
+        } else {
+            b.op("Maximum", &[position, lowest])?
+        };
         let clamped = with_number(b, "Minimum", raised, 255.0)?;
         b.op("Rint", &[clamped])
     }
