@@ -210,7 +210,9 @@ impl Session {
     ///
     /// If so, calls that feed every input, each with equally many rows, may be joined along the first axis.
     pub fn rows_are_independent(&self) -> bool {
-        self.main.program.rows_are_independent
+        // An input that nothing reads is still held to its shape.
+        let takes_any_rows = |input: &TensorInfo| input.shape().is_none_or(|sizes| !matches!(sizes, [Some(_), ..]));
+        self.main.program.rows_are_independent && self.inputs.iter().all(takes_any_rows)
     }
 
     /// The steps of a call that feeds every input.

@@ -79,6 +79,11 @@ impl<'a> Rewriter<'a> {
     /// Notes which nodes each entry point needs, so that no patch ties one to the inputs or the errors of another.
     pub fn separate(&mut self, entry_points: &[Vec<NodeId>]) {
         self.demand.clear();
+        // What computes a tensor that may be fed runs only when it is not.
+        let is_computed = |node: &&Node| node.sources().any(|source| self.graph[source].sources().next().is_some());
+        let optional = self.graph.nodes().map(|(_, node)| node).filter(|node| node.is_fed()).filter(is_computed);
+        let entry_points =
+            Vec::from_iter(entry_points.iter().cloned().chain(optional.map(|node| node.sources().collect())));
         for (index, roots) in entry_points.iter().enumerate().filter(|_| entry_points.len() > 1) {
             let mark = fastrand::Rng::with_seed(index as u64).u64(..);
             let needed = self.graph.ancestors(roots.iter().copied(), |id| !self.graph[id].is_fed());

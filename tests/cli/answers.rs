@@ -171,3 +171,30 @@ fn only_the_warm_up_requests_of_the_chosen_signature_are_run() {
     let printed = Shell::new().succeeds(&format!("run @saved_models/ranker_v2 {feed}"));
     assert!(printed.starts_with("score: ") && printed.lines().count() == 1, "{printed}");
 }
+
+#[test]
+fn what_a_feed_stands_in_for_joins_no_lookup_that_runs_anyway() {
+    let ids = |name| input(name, &[-1, 1]).replace("DT_FLOAT", "DT_INT32");
+    let table = "tensor { dtype: DT_FLOAT tensor_shape { dim { size: 2 } dim { size: 2 } } float_val: [1, 2, 3, 4] }";
+    let mut nodes = vec![ids("shared"), ids("first"), ids("second")];
+    nodes.push(node("table", "Const", &[], &[("dtype", "type: DT_FLOAT"), ("value", table)]));
+    for (name, value) in [("zero", 0), ("two", 2)] {
+        let value = format!("tensor {{ dtype: DT_INT32 int_val: {value} }}");
+        nodes.push(node(name, "Const", &[], &[("dtype", "type: DT_INT32"), ("value", &value)]));
+    }
+    let types = [("Tparams", "type: DT_FLOAT"), ("Tindices", "type: DT_INT32"), ("Taxis", "type: DT_INT32")];
+    for name in ["shared", "first", "second"] {
+        nodes.push(node(&format!("{name}_rows"), "GatherV2", &["table", name, "zero"], &types));
+    }
+    for (name, rows) in [("a", "first_rows"), ("b", "second_rows")] {
+        let joined = format!("{name}_joined");
+        nodes.push(node(&joined, "ConcatV2", &["shared_rows", rows, "two"], &[FLOAT, ("N", "i: 2")]));
+        nodes.push(node(name, "Tanh", &[&joined], &[FLOAT]));
+    }
+    nodes.push(node("y", "Mul", &["a", "b"], &[FLOAT]));
+    let shell = with_graph(&nodes);
+    shell
+        .write("feed.json", r#"{"inputs": {"shared": [[0]], "first": [[9]], "second": [[1]], "a": [[[1, 1, 1, 1]]]}}"#);
+    let run = "run graph.pbtxt --feed feed.json --inputs a --outputs y";
+    assert_eq!(shell.succeeds(run), shell.succeeds(&format!("{run} --no-optimize")));
+}

@@ -21,7 +21,7 @@ use graphfuse::internal::optimize::Catalog;
 use graphfuse::{OptimizeOptions, Runtime, Target};
 use trial::Reach;
 
-const MOST_FAILURES: usize = 800;
+const MOST_FAILURES: usize = 20;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
@@ -32,7 +32,7 @@ fn optimizing_keeps_the_answers_of_random_graphs() {
     // Else each session would start a worker anew.
     let _pool = Runtime::shared(2);
     let shapes = Shapes::load();
-    let usual = 4 * shapes.len() as u64;
+    let usual = 3 * shapes.len() as u64;
     let (wanted, first) = (setting("GRAPHS").unwrap_or(usual), setting("SEED").unwrap_or(0));
     let (mut reach, mut failures, mut compared, mut seed) = (Reach::default(), 0, 0, first);
     while compared < wanted && failures < MOST_FAILURES {

@@ -91,6 +91,8 @@ fn check_in_memory(trial: &Trial, reach: &mut Reach) -> Verdict {
 /// What the facts promise of the outputs: their sizes, and for the server's batches, that each row stands alone.
 fn check_rows(trial: &Trial, session: &Session, reach: &mut Reach) -> Verdict {
     let is_joinable = session.rows_are_independent();
+    // As in TensorFlow, a variable is taken to keep its declared shape, and a disturbance may have it assigned another.
+    let has_variables = all_nodes(&trial.case.model).any(|node| node.op() == "AssignVariableOp");
     if is_joinable {
         reach.count("row by row");
     }
@@ -101,7 +103,7 @@ fn check_rows(trial: &Trial, session: &Session, reach: &mut Reach) -> Verdict {
                 sizes.len() == output.rank()
                     && sizes.iter().zip(output.shape()).all(|(size, &real)| size.is_none_or(|size| size == real))
             };
-            if !info.shape().is_none_or(fits) {
+            if !info.shape().is_none_or(fits) && !has_variables {
                 return Err(format!("`{name}` has the shape {:?}, and the facts say {info}", output.shape()));
             }
         }

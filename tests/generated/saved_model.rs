@@ -42,7 +42,9 @@ pub fn check(trial: &Trial, reach: &mut Reach) -> Verdict {
     ] {
         let found = found.map_err(failed("planning")).map_err(within(&way))?;
         for (call, ((request, expected), (_, found))) in expected.iter().zip(&found).enumerate() {
-            let verdict = agree(request, expected, found, &written, TOLERANCE);
+            // A fusion need not be among what one output needs.
+            let fused = if CALLS[call] == "all" { &written } else { &Model::default() };
+            let verdict = agree(request, expected, found, fused, TOLERANCE);
             trial.unless_rounding(request, verdict).map_err(within(format_args!("{way}, call {call}")))?;
         }
     }

@@ -147,7 +147,11 @@ pub fn write(graph: &mut Graph, tables: &[&Table]) -> Result<()> {
             attrs = group.attrs();
         }
         let new = replace(graph, id, &op, &inputs, attrs)?;
-        axis.into_iter().for_each(|axis| graph.add_control(new, axis.node));
+        if let Some(axis) = axis {
+            // A control edge from a Switch itself would hold for both of its sides.
+            let copy = graph.add(&format!("{}/axis", graph[new].name()), "Identity", &[axis], attrs! {})?;
+            graph.add_control(new, copy);
+        }
     }
     Ok(())
 }

@@ -31,7 +31,7 @@ pub fn as_size(element: Dim) -> Dim {
 
 /// The axis that a scalar names.
 pub fn axis_from(axis: &Fact, rank: usize) -> Option<usize> {
-    if rank == 1 { Some(0) } else { resolve_axis(axis.int()?, rank).ok() }
+    resolve_axis(axis.int()?, rank).ok()
 }
 
 /// `list` with `range` replaced. It serves shapes and their facts alike.
