@@ -198,3 +198,16 @@ fn what_a_feed_stands_in_for_joins_no_lookup_that_runs_anyway() {
     let run = "run graph.pbtxt --feed feed.json --inputs a --outputs y";
     assert_eq!(shell.succeeds(run), shell.succeeds(&format!("{run} --no-optimize")));
 }
+
+#[test]
+fn a_recurrent_layer_keeps_the_assertion_that_its_results_wait_for() {
+    let shape = r#"TensorListStack/element_shape" op: "Const""#;
+    let layer = manual::read("testdata/golden/fuse_recurrent/fires.pbtxt");
+    let shell = with_graph(&[
+        layer.replace(shape, &format!(r#"{shape} input: "^check""#)),
+        node("holds", "Placeholder", &[], &[("dtype", "type: DT_BOOL")]),
+        node("check", "Assert", &["holds", "holds"], &[("T", "list { type: DT_BOOL }")]),
+    ]);
+    shell.write("feed.json", r#"{"inputs": {"x": [[[1, 2, 3]]], "holds": false}}"#);
+    shell.fails("run graph.pbtxt --feed feed.json --outputs y", 1, &["an assertion failed"]);
+}

@@ -101,14 +101,12 @@ fn tied(tensor: &Tensor) -> Option<Tensor> {
     Tensor::new(tensor.shape(), &Vec::from_iter(tensor.values::<f32>().ok()?.iter().map(|value| value.round()))).ok()
 }
 
-/// Moves each float by a few units in its last place. Whole numbers stay, and so do their ties.
+/// Moves each float a few units in its last place away from zero. Equal ones stay equal, and whole ones truncate as before.
 pub fn nudged(request: &Feed, seed: u64) -> Feed {
-    let mut rng = Rng::with_seed(seed);
-    let mut nudge = |&value: &f32| if value.fract() == 0.0 { value } else { value * (1.0 + (rng.f32() - 0.5) * 1e-6) };
+    let nudge = |&value: &f32| value * (1.0 + Rng::with_seed(seed << 32 | u64::from(value.to_bits())).f32() * 1e-6);
     let feed = |(name, tensor): &(String, Tensor)| {
-        let near = tensor
-            .values()
-            .and_then(|values| Tensor::new(tensor.shape(), &Vec::from_iter(values.iter().map(&mut nudge))));
+        let near =
+            tensor.values().and_then(|values| Tensor::new(tensor.shape(), &Vec::from_iter(values.iter().map(nudge))));
         (name.clone(), near.unwrap_or(tensor.clone()))
     };
     request.iter().map(feed).collect()

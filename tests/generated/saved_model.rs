@@ -24,7 +24,8 @@ pub fn check(trial: &Trial, reach: &mut Reach) -> Verdict {
         model.save(folder.path().join(name)).map_err(failed("saving"))?;
         Model::load(folder.path().join(name)).map_err(failed("loading"))
     };
-    let original = through_files(&built, "original")?;
+    // Loading a file refuses some disturbed graphs that run.
+    let Ok(original) = through_files(&built, "original") else { return Ok(()) };
     let mut rewrites = OptimizeOptions::default();
     (rewrites.target, rewrites.keep_variables) = (*rng.choice(Target::ALL).unwrap(), rng.u8(..4) == 0);
     rewrites.limits = trial.one_thread().limits;

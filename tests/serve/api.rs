@@ -139,13 +139,19 @@ fn a_batch_keeps_its_requests_apart() {
     for ids in [[2, 0, 1, 0], [2, 9, 1, 0]] {
         assert_eq!(together(ids.map(pick)), ids.map(picked));
     }
+    std::thread::scope(|scope| {
+        for [a, b] in [[1.0, 2.0], [5.0, 7.0]] {
+            let answer = move || server.post("m:predict", json!({"inputs": [a, b]})).1;
+            scope.spawn(move || assert_eq!(answer(), json!({"outputs": [a + 1.0, b + 1.0]})));
+        }
+    });
     let totals = [1.0, 2.0, 3.0, 4.0];
     assert_eq!(together(totals.map(|x| json!({"signature_name": "total", "inputs": [x]}))), totals.map(|x| json!([x])));
     assert!(
         server
             .http("GET", "/m", "", b"")
             .1
-            .contains("graphfuse_batch_rows_count{thread_pool_name=\"batch_threads\"} 2\n")
+            .contains("graphfuse_batch_rows_count{thread_pool_name=\"batch_threads\"} 3\n")
     );
 }
 

@@ -99,7 +99,9 @@ fn list_output(body: &Body, cell: &mut Cell, port: Port) -> Option<Output> {
         let has_length = node.attr::<i64>("num_elements").is_ok_and(|count| count == -1 || len == Dim::Known(count));
         let has_type = outer.fact(stack.port(0)).dtype == body.fact(item).dtype;
         let inputs = outer.op(stack.port(0), &["TensorListStack"]).filter(|_| !node.pinned && has_length && has_type);
-        inputs.is_some_and(|[_, expected]| fits(outer.fact(expected), element))
+        // The stack goes, and with it would go an assertion that it waits for.
+        let waits = |expected: Port| !node.controls().is_empty() || outer.0[expected.node].follows_effects();
+        inputs.is_some_and(|[_, expected]| fits(outer.fact(expected), element) && !waits(expected))
     };
     (fits(outer.fact(declared), element) && readers(outer.0, port).into_iter().all(is_stack)).then_some(())?;
     if body.is_counter(index) && len.same(body.steps) {
