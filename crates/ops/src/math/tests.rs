@@ -83,3 +83,8 @@ fn a_long_sum_stays_accurate() {
     let sum = one("Sum", &[&Tensor::vector(&vec![0.1f32; count]), &Tensor::scalar(0)]).item::<f32>().unwrap();
     assert!((sum - 30_000.1).abs() < 0.1, "{sum}");
 }
+
+#[test]
+fn a_denormal_exponent_counts_as_zero() {
+    assert_eq!(one("Pow", &[&Tensor::vector(&[-0.5f32, 3.0]), &Tensor::scalar(1e-40f32)]), Tensor::vector(&[1f32; 2]));
+}

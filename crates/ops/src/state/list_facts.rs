@@ -11,6 +11,7 @@ fn declared(shape: &Fact) -> Option<Option<Dims>> {
 
 pub fn reserved(site: &Site, outputs: &mut [Fact]) -> Option<()> {
     outputs[0].set_rank(0);
+    site.input(1).rank().is_none_or(|rank| rank == 0).then_some(())?;
     let len = site.input(1).elements().and_then(|len| len.first().copied()).unwrap_or(Dim::Unknown);
     outputs[0].set_list(ListFact { len, element: declared(site.input(0))?, is_blank: true });
     Some(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::list::{List, PartialShape, scattered, split, unstack};
 use super::list_facts;
 use crate::error::{Error, Result, bail, ensure};
-use crate::support::index_tensor;
+use crate::support::{index_tensor, scalar_int};
 use crate::tensor::{DType, Tensor};
 use crate::{Call, Kernel, Setup, Table, Value, kernel, same_shape, scalars};
 
@@ -36,7 +36,7 @@ fn register_makers(table: &mut Table) {
     table
         .add("TensorListReserve(element_shape: shape_type, num_elements: i32) -> (handle: variant) {element_dtype: type, shape_type: type}")
         .infer(list_facts::reserved)
-        .prepare(|setup| maker(setup, 0, |call, list| list.resize(call.pool, call.input(1)?.int()?)));
+        .prepare(|setup| maker(setup, 0, |call, list| list.resize(call.pool, scalar_int(call.input(1)?, "the length")?)));
     table
         .add(
             "TensorListFromTensor(tensor: element_dtype, element_shape: shape_type) -> (output_handle: variant) \

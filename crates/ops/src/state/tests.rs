@@ -58,6 +58,7 @@ fn a_scatter_cannot_grow_a_list_past_its_capacity() {
 #[test]
 fn a_list_is_a_value_whose_unset_items_are_zeros() {
     let (steps, ints) = (Steps::default(), || attrs! { element_dtype: DType::I64 });
+    assert!(steps.run("TensorListReserve", ints(), None, "i32 [-1]; i32 [2]").is_err());
     let blank = steps.make("TensorListReserve", ints(), "i32 [-1]; i32 2");
     let set = steps.run("TensorListSetItem", attrs! {}, Some(&blank), "i32 1; [7, 8]").unwrap().remove(0);
     assert_eq!(steps.on(&set, "TensorListStack", ints(), "i32 -1"), Ok(tensors("[[0, 0], [7, 8]]")));

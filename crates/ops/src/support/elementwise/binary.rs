@@ -138,6 +138,8 @@ fn power(base: f32, exponent: f32) -> f32 {
     match exponent {
         2.0 => base * base,
         3.0 => base * base * base,
+        // The C library reads a denormal's bits, where the processor and TensorFlow see zero.
+        _ if exponent.abs() < f32::MIN_POSITIVE => 1.0,
         _ => base.powf(exponent),
     }
 }
