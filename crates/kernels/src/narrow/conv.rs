@@ -1,7 +1,7 @@
 //! Standard and depthwise convolutions of codes, over up to three axes with the channels last.
 
-use super::packed::{Method, Packed};
-use super::tile::{Finish, InputLevels, Output};
+use super::finish::{Finish, InputLevels, Output};
+use super::packed::Packed;
 use super::{Levels, Values, ValuesMut};
 use crate::conv::Filter;
 use crate::conv::patches::Source;
@@ -105,9 +105,7 @@ impl Int8Conv {
                 unsafe { winograd.run(&call, threads) }
             });
         }
-        // Each task copies the pixels that it reads whole, so depthwise ones had better not share them.
-        let granule = if self.weights.method == Method::Depthwise { outputs } else { self.weights.panel_width };
-        let split = Split::of_product(extent, outputs, granule, threads);
+        let split = Split::of_product(extent, outputs, self.weights.granule(), threads);
         threads.run(split.tasks(), &|task| {
             let (region, columns) = split.task(task);
             let finish = Finish { first_row: offset(corner_of(&region), strides(extent, 1)), ..finish };

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::Levels;
+use super::finish::{Finish, InputLevels, Output};
 use super::packed::Packed;
-use super::tile::{Finish, InputLevels, Output};
 use super::unit::{MAX_PANEL, with_integers};
 use crate::epilogue::{Epilogue, Step};
 use crate::gemm::Matrix;
@@ -62,7 +62,7 @@ impl Int8Dense {
             return threads.run(1, &|_| unsafe { self.run_task(left, 0..rows, 0..stride, &epilogue, &output) });
         }
         // Each task encodes its own rows, which takes as long as this many columns.
-        let needs = Needs { pixel_overhead: 32, ..Needs::of_product(self.weights.panel_width) };
+        let needs = Needs { pixel_overhead: 32, ..Needs::of_product(self.weights.granule()) };
         let split = Split::new([1, 1, 1, rows], stride, &needs, threads);
         threads.run(split.tasks(), &|task| {
             let ([.., rows], columns) = split.task(task);
@@ -93,7 +93,10 @@ impl Int8Dense {
                         };
                     }
                     for (row, codes) in codes.chunks_exact_mut(pitch).take(count).enumerate() {
-                        levels[row].encode_with(s, left.row(first_row + row), gains, codes);
+                        match self.levels {
+                            Some(fixed) => fixed.encode_with(s, left.row(first_row + row), gains, codes),
+                            None => levels[row].encode_fitted(s, left.row(first_row + row), gains, codes),
+                        }
                     }
                 });
                 let starts = Starts::Every(pitch);

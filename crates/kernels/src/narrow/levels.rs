@@ -71,6 +71,21 @@ impl Levels {
         );
     }
 
+    /// Like [`Self::encode_with`], for levels that were fitted to these values, none of which then needs clamping.
+    #[inline(always)]
+    pub(super) fn encode_fitted<S: Integers>(self, s: S, values: &[f32], gains: Option<&[f32]>, codes: &mut [u8]) {
+        let encoder = Encoder::new(s, self, f32::NEG_INFINITY, f32::INFINITY);
+        for_pairs(
+            s,
+            values,
+            gains,
+            #[inline(always)]
+            |at, [first, second]| {
+                store_codes(s, &mut codes[at..], [encoder.unclamped(s, first), encoder.unclamped(s, second)])
+            },
+        );
+    }
+
     /// Those that span the values times their gains. The step is NaN if a value is not finite.
     #[inline(always)]
     pub(super) fn fitted<S: Simd>(s: S, values: &[f32], gains: Option<&[f32]>) -> Self {
@@ -83,8 +98,8 @@ impl Levels {
             |_, [first, second]| {
                 min = s.min(s.min(first, second), min);
                 max = s.max(s.max(first, second), max);
-                // Zero times a number that is not finite is NaN, whose bits then stay set.
-                poison = s.or(poison, s.mul(s.add(first, second), s.zero()));
+                // Zero times a number that is not finite is NaN, which then stays in the sum.
+                poison = s.mul_add(s.add(first, second), s.zero(), poison);
             },
         );
         if s.sum(poison) != 0.0 {
@@ -151,8 +166,13 @@ impl<S: Integers> Encoder<S> {
     }
 
     #[inline(always)]
+    fn unclamped(&self, s: S, value: S::Vector) -> S::Vector {
+        s.add(s.mul(value, self.per_unit), self.zero)
+    }
+
+    #[inline(always)]
     fn position(&self, s: S, value: S::Vector) -> S::Vector {
-        s.min(s.max(s.add(s.mul(value, self.per_unit), self.zero), self.lowest), self.highest)
+        s.min(s.max(self.unclamped(s, value), self.lowest), self.highest)
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@
 mod avx2;
 mod conv;
 mod dense;
+mod finish;
 mod levels;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -29,6 +30,7 @@ pub use dense::Int8Dense;
 pub use levels::Levels;
 pub use packed::MOST_DEPTH;
 pub use pool::max_pool;
+pub use unit::MOST_LOAD;
 pub use weights::{Rounding, Weights};
 
 /// An operand, in floats or in codes.

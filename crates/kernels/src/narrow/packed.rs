@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::tile::{self, Finish, Job};
+use super::finish::Finish;
+use super::tile::{self, Job};
 use super::unit::{FOURS, Integers, MOST_LOAD, STEP, Unit, with_integers};
 use crate::epilogue::Epilogue;
 use crate::gemm::block::{Rows, Starts};
@@ -45,7 +46,7 @@ impl Packed {
     fn empty(method: Method, codes: &[i8], scales: &[f32], runs: usize, run_len: usize) -> Self {
         let isa = Isa::current();
         let unit = Unit::of(isa);
-        let (columns, panel_width) = (scales.len(), unit.panel_width());
+        let (columns, panel_width) = (scales.len(), unit.widths()[0]);
         assert!((1..=MOST_DEPTH).contains(&(codes.len() / columns)) && codes.len().is_multiple_of(columns));
         let mut totals = vec![0; columns.next_multiple_of(panel_width)];
         for row in codes.chunks_exact(columns) {
@@ -107,6 +108,16 @@ impl Packed {
 
     pub fn panel(&self, column: usize) -> &[i32] {
         &bytemuck::cast_slice(&self.values)[column / self.panel_width * self.panel_len()..][..self.panel_len()]
+    }
+
+    /// Tasks are cut at multiples of so many columns.
+    pub fn granule(&self) -> usize {
+        match (self.method, self.unit.widths()) {
+            // Each task copies the pixels that it reads whole, so depthwise ones had better not share them.
+            (Method::Depthwise, _) => self.columns,
+            (_, [_, strip]) if self.columns.is_multiple_of(2 * strip) || self.columns > 8 * strip => strip,
+            (_, [panel, _]) => panel,
+        }
     }
 
     /// The multiply-adds of a row, weighted so that they take about as long as those of floats.

@@ -37,7 +37,7 @@ fn random_weights(random: &mut Rng, depth: usize, columns: usize, run_len: usize
 fn dense_layers_give_the_bits_of_their_definition() {
     let (mut random, threads) = (Rng::with_seed(1), [Threads::single(), Threads::eager(3)]);
     for case in 0..cases(40) {
-        let [rows, depth, columns] = [80, 70, 40].map(|most| random.usize(1..most));
+        let [rows, depth, columns] = [80, 70, 140].map(|most| random.usize(1..most));
         let Weights { codes, scales } = random_weights(&mut random, depth, columns, depth);
         let [input, residual, bias] =
             [rows * depth, rows * columns, columns].map(|len| random_values(&mut random, len));
@@ -126,7 +126,7 @@ fn convolutions_give_the_bits_of_their_definition() {
         let inputs = [random.usize(1..3), random.usize(1..7), random.usize(1..9)];
         let axes = [0, 1, 2].map(|axis| random_axis(&mut random, inputs[axis], size[axis]));
         let (geometry, inputs) = (Geometry { batch: random.usize(1..3), axes }, random.usize(1..44));
-        let (outputs, groups) = if case % 3 == 0 { (inputs, inputs) } else { (random.usize(1..36), 1) };
+        let (outputs, groups) = if case % 3 == 0 { (inputs, inputs) } else { (random.usize(1..80), 1) };
         let filter = Filter { size, inputs, outputs, groups };
         check_convolution(&mut random, filter, geometry, &threads[case % 2]);
     }
@@ -135,7 +135,7 @@ fn convolutions_give_the_bits_of_their_definition() {
 #[test]
 fn convolutions_that_suit_winograd_give_the_same_bits() {
     let mut random = Rng::with_seed(5);
-    for (batch, sizes, pad, outputs, threads) in [(1, [26, 23], 1, 64, 1), (3, [17, 13], 0, 72, 3)] {
+    for (batch, sizes, pad, outputs, threads) in [(1, [26, 23], 1, 64, 1), (3, [17, 13], 0, 88, 3)] {
         let [height, width] =
             sizes.map(|input| Axis { input, output: input + 2 * pad - 2, size: 3, pad: pad as isize, ..Axis::UNIT });
         let geometry = Geometry { batch, axes: [Axis::UNIT, height, width] };

@@ -1,78 +1,11 @@
-//! The innermost loops: a few rows times one panel, summed in registers and turned into floats or codes there.
+//! The innermost loops: a few rows times one or two panels, summed in registers.
 
 use std::ops::Range;
 
-use super::levels::Encoder;
+use super::finish::{Finish, Panel};
 use super::packed::{Method, Packed};
-use super::unit::{Integers, STEP, load_floats, store_floats, with_integers};
-use super::{Levels, Values};
-use crate::epilogue::{Bounds, Epilogue, Target};
+use super::unit::{Integers, STEP, with_integers};
 use crate::simd::{prefetch, repeat};
-
-#[derive(Clone, Copy)]
-pub(super) enum InputLevels<'a> {
-    Shared(Levels),
-    PerRow(&'a [Levels]),
-}
-
-/// The first column of the first row.
-#[derive(Clone, Copy)]
-pub(super) enum Output {
-    Floats(*mut f32),
-    Codes(*mut u8, Levels),
-}
-
-// SAFETY: it only names memory. Whoever writes there answers for the access.
-unsafe impl Sync for Output {}
-
-/// `output = clip(sum × (step × scale) + bias + residual)`, where the sum is over the codes less their zero.
-#[derive(Clone, Copy)]
-pub(super) struct Finish<'a> {
-    pub input: InputLevels<'a>,
-    pub bias: &'a [f32],
-    pub residual: Option<Values<'a>>,
-    pub bounds: Bounds,
-    pub output: Output,
-    /// The row of the output and the residual that the first row of the input makes.
-    pub first_row: usize,
-}
-
-impl<'a> Finish<'a> {
-    /// With the steps that `epilogue` has fused.
-    pub fn new(
-        input: InputLevels<'a>,
-        bias: &'a [f32],
-        epilogue: &Epilogue<'a>,
-        output: Output,
-        first_row: usize,
-    ) -> Self {
-        Self {
-            input,
-            bias,
-            residual: epilogue.residual.map(Values::Floats),
-            bounds: epilogue.bounds,
-            output,
-            first_row,
-        }
-    }
-
-    /// Applies the steps that `epilogue` has not fused to some rows of the input.
-    ///
-    /// # Safety
-    /// The output must hold these rows and columns for this thread alone.
-    pub unsafe fn apply_rest(&self, epilogue: &Epilogue, rows: Range<usize>, columns: Range<usize>) {
-        let Output::Floats(start) = self.output else { return };
-        let target = Target { start, stride: epilogue.channels, first_row: 0 };
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            epilogue.finish(
-                target.skip_rows(self.first_row + rows.start).skip_columns(columns.start),
-                rows.len(),
-                columns,
-            )
-        }
-    }
-}
 
 pub(super) struct Job<'a> {
     pub weights: &'a Packed,
@@ -103,35 +36,83 @@ pub(super) unsafe fn run(job: &Job, columns: Range<usize>) {
 }
 
 #[inline(always)]
-unsafe fn panels<S: Integers, K: Summing>(s: S, job: &Job, columns: Range<usize>) {
-    // The tiles share the work of asking for the next panel.
-    let ahead_step = (2 * STEP * S::LANES).div_ceil(job.starts.len().div_ceil(S::TILE_ROWS));
-    let mut column = columns.start;
-    while column < columns.end {
-        let width = (columns.end - column).min(2 * S::LANES);
-        let (weights, mut row) = (job.weights.panel(column), 0);
-        let mut ahead = Ahead { next: weights.as_ptr_range().end.cast(), step: ahead_step };
-        let panel = Panel::new(s, job, column..column + width, K::code_shift::<S>());
+unsafe fn panels<S: Integers, K: Summing>(s: S, job: &Job, mut columns: Range<usize>) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        if const { K::SHARES_CODES && S::TILE_PANELS == 2 } {
+            while columns.len() > 2 * S::LANES {
+                Strip::<S, 2>::cut(s, job, &mut columns, K::code_shift::<S>()).run::<K>(s, job);
+            }
+        }
+        while !columns.is_empty() {
+            Strip::<S, 1>::cut(s, job, &mut columns, K::code_shift::<S>()).run::<K>(s, job);
+        }
+    }
+}
+
+/// Neighbouring panels, which are multiplied together.
+struct Strip<'a, S: Integers, const P: usize> {
+    panels: [Panel<S>; P],
+    weights: [&'a [i32]; P],
+}
+
+impl<'a, S: Integers, const P: usize> Strip<'a, S, P> {
+    /// Takes its panels off the front of `columns`.
+    #[inline(always)]
+    fn cut(s: S, job: &Job<'a>, columns: &mut Range<usize>, code_shift: i32) -> Self {
+        let mut panels = [Panel::new(s, job, columns.clone(), code_shift); P];
+        let mut weights = [job.weights.panel(columns.start); P];
+        repeat!(p < P => {
+            if p > 0 {
+                (panels[p], weights[p]) = (Panel::new(s, job, columns.clone(), code_shift), job.weights.panel(columns.start));
+            }
+            columns.start += panels[p].width;
+        });
+        Self { panels, weights }
+    }
+
+    #[inline(always)]
+    unsafe fn run<K: Summing>(&self, s: S, job: &Job) {
+        let (rows, mut row) = (job.starts.len(), 0);
+        // The tiles share the work of asking for the next strip.
+        let step = (P * 2 * STEP * S::LANES).div_ceil(rows.div_ceil(if P == 2 { 5 } else { S::TILE_ROWS }));
+        let ahead = &mut Ahead { next: self.weights[P - 1].as_ptr_range().end.cast(), step };
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            if const { S::TILE_ROWS == 8 } {
-                while row + 8 <= job.starts.len() {
-                    panel.finish(s, job, row, K::sum::<S, 8>(s, job, row, column, weights, &mut ahead));
-                    row += 8;
+            if const { P == 2 } {
+                // Fives, until fours fill the rest.
+                while rows - row >= 5 && (rows - row >= 20 || !(rows - row).is_multiple_of(4)) {
+                    row += self.tile::<K, 5>(s, job, row, ahead);
+                }
+            } else if const { S::TILE_ROWS == 8 } {
+                while rows - row >= 8 {
+                    row += self.tile::<K, 8>(s, job, row, ahead);
                 }
             }
             // One row alone waits for its own sums, so the last few are done with some before them again.
-            while row < job.starts.len() && job.starts.len() >= 4 {
-                row = row.min(job.starts.len() - 4);
-                panel.finish(s, job, row, K::sum::<S, 4>(s, job, row, column, weights, &mut ahead));
-                row += 4;
+            while row < rows && rows >= 4 {
+                row = row.min(rows - 4);
+                row += self.tile::<K, 4>(s, job, row, ahead);
             }
-            while row < job.starts.len() {
-                panel.finish(s, job, row, K::sum::<S, 1>(s, job, row, column, weights, &mut ahead));
-                row += 1;
+            while row < rows {
+                row += self.tile::<K, 1>(s, job, row, ahead);
             }
         }
-        column += width;
+    }
+
+    /// Computes `N` rows from `row` on, and gives their number.
+    #[inline(always)]
+    unsafe fn tile<K: Summing, const N: usize>(&self, s: S, job: &Job, row: usize, ahead: &mut Ahead) -> usize {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let sums = K::sum::<S, N, P>(s, job, row, self, ahead);
+            // Spelled out, since a loop over so much code would keep the sums in memory.
+            self.panels[0].finish(s, job, row, sums[0]);
+            if const { P == 2 } {
+                self.panels[P - 1].finish(s, job, row, sums[P - 1]);
+            }
+        }
+        N
     }
 }
 
@@ -149,21 +130,23 @@ impl Ahead {
     }
 }
 
-type Sums<S, const N: usize> = [[<S as Integers>::Ints; 2]; N];
+pub(super) type Sums<S, const N: usize> = [[<S as Integers>::Ints; 2]; N];
 
 trait Summing {
+    /// Whether all columns read the same codes.
+    const SHARES_CODES: bool;
+
     fn code_shift<S: Integers>() -> i32;
 
     /// # Safety
-    /// As for [`run`], and `weights` must be the panel of `column`.
-    unsafe fn sum<S: Integers, const N: usize>(
+    /// As for [`run`].
+    unsafe fn sum<S: Integers, const N: usize, const P: usize>(
         s: S,
         job: &Job,
         row: usize,
-        column: usize,
-        weights: &[i32],
+        strip: &Strip<S, P>,
         ahead: &mut Ahead,
-    ) -> Sums<S, N>;
+    ) -> [Sums<S, N>; P];
 }
 
 #[inline(always)]
@@ -176,36 +159,38 @@ fn row_starts<const N: usize>(job: &Job, row: usize) -> [*const u8; N] {
 struct Dots<const LIGHT: bool>;
 
 impl<const LIGHT: bool> Summing for Dots<LIGHT> {
+    const SHARES_CODES: bool = true;
+
     #[inline(always)]
     fn code_shift<S: Integers>() -> i32 {
         S::CODE_SHIFT
     }
 
     #[inline(always)]
-    unsafe fn sum<S: Integers, const N: usize>(
+    unsafe fn sum<S: Integers, const N: usize, const P: usize>(
         s: S,
         job: &Job,
         row: usize,
-        _: usize,
-        weights: &[i32],
+        strip: &Strip<S, P>,
         ahead: &mut Ahead,
-    ) -> Sums<S, N> {
+    ) -> [Sums<S, N>; P] {
         let (rows, run_len) = (row_starts::<N>(job, row), job.weights.run_len);
-        let (mut sums, mut weights) = ([[s.splat_int(0); 2]; N], weights.as_ptr());
+        let mut sums = [[[s.splat_int(0); 2]; N]; P];
         // Nested loops make the compiler keep two copies of the sums.
         let mut runs = job.runs.iter();
         let (mut at, mut end) = (0, 0);
-        for _ in 0..job.runs.len() * run_len.div_ceil(STEP) {
+        for step in 0..job.runs.len() * run_len.div_ceil(STEP) {
             if at >= end {
                 at = runs.next().copied().unwrap_or(0);
                 end = at + run_len;
             }
             // SAFETY: the panel has four vectors for each step of each run, and the caller vouches for the codes.
             unsafe {
-                let mut step = [s.splat_int(0); 4];
-                repeat!(v < 4 => step[v] = s.read_ints(weights.add(v * S::LANES)));
-                repeat!(r < N => sums[r] = s.add_dots::<LIGHT>(sums[r], rows[r].add(at), step));
-                weights = weights.add(4 * S::LANES);
+                let mut weights = [[s.splat_int(0); 4]; P];
+                repeat!(p < P => repeat!(v < 4 => {
+                    weights[p][v] = s.read_ints(strip.weights[p].as_ptr().add((4 * step + v) * S::LANES));
+                }));
+                repeat!(r < N => repeat!(p < P => sums[p][r] = s.add_dots::<LIGHT>(sums[p][r], rows[r].add(at), weights[p])));
             }
             if N > 1 {
                 ahead.ask();
@@ -219,20 +204,23 @@ impl<const LIGHT: bool> Summing for Dots<LIGHT> {
 struct Taps;
 
 impl Summing for Taps {
+    const SHARES_CODES: bool = false;
+
     #[inline(always)]
     fn code_shift<S: Integers>() -> i32 {
         0
     }
 
     #[inline(always)]
-    unsafe fn sum<S: Integers, const N: usize>(
+    unsafe fn sum<S: Integers, const N: usize, const P: usize>(
         s: S,
         job: &Job,
         row: usize,
-        column: usize,
-        weights: &[i32],
+        strip: &Strip<S, P>,
         _: &mut Ahead,
-    ) -> Sums<S, N> {
+    ) -> [Sums<S, N>; P] {
+        debug_assert_eq!(P, 1);
+        let (column, weights) = (strip.panels[0].first, strip.weights[0]);
         let (rows, mut sums) = (row_starts::<N>(job, row), [[s.splat_int(0); 2]; N]);
         for (tap, &run) in job.runs.iter().enumerate() {
             // SAFETY: the panel has two vectors for each tap, and the caller vouches for the codes.
@@ -243,119 +231,6 @@ impl Summing for Taps {
             }
         }
         repeat!(r < N => sums[r] = s.taps_in_order(sums[r]));
-        sums
-    }
-}
-
-/// What the rows of one panel share.
-pub(super) struct Panel<S: Integers> {
-    columns: Range<usize>,
-    code_shift: i32,
-    totals: [S::Ints; 2],
-    scales: [S::Vector; 2],
-    bias: [S::Vector; 2],
-    /// For shared levels.
-    scaling: Scaling<S>,
-    encoder: Encoder<S>,
-}
-
-/// Turns the sums of a row into floats.
-#[derive(Clone, Copy)]
-struct Scaling<S: Integers> {
-    offsets: [S::Ints; 2],
-    factors: [S::Vector; 2],
-}
-
-impl<S: Integers> Scaling<S> {
-    #[inline(always)]
-    fn new(s: S, levels: Levels, code_shift: i32, totals: [S::Ints; 2], scales: [S::Vector; 2]) -> Self {
-        let (shift, none, step) = (s.splat_int(code_shift - levels.zero), s.splat_int(0), s.splat(levels.step));
-        Self {
-            offsets: [s.mul_add_ints(shift, totals[0], none), s.mul_add_ints(shift, totals[1], none)],
-            factors: [s.mul(step, scales[0]), s.mul(step, scales[1])],
-        }
-    }
-}
-
-impl<S: Integers> Panel<S> {
-    #[inline(always)]
-    pub fn new(s: S, job: &Job, columns: Range<usize>, code_shift: i32) -> Self {
-        let Finish { input, bias, bounds, output, .. } = *job.finish;
-        let totals = job.weights.totals[columns.start..][..2 * S::LANES].as_ptr();
-        // SAFETY: the slice has just been cut to two vectors.
-        let totals = unsafe { [s.read_ints(totals), s.read_ints(totals.add(S::LANES))] };
-        let scales = load_floats(s, &job.weights.scales[columns.clone()]);
-        let unused = Levels { step: 1.0, zero: 0 };
-        let input = if let InputLevels::Shared(levels) = input { levels } else { unused };
-        let output = if let Output::Codes(_, levels) = output { levels } else { unused };
-        Self {
-            bias: load_floats(s, &bias[columns.clone()]),
-            scaling: Scaling::new(s, input, code_shift, totals, scales),
-            encoder: Encoder::new(s, output, bounds.min, bounds.max),
-            columns,
-            code_shift,
-            totals,
-            scales,
-        }
-    }
-
-    /// # Safety
-    /// The output must hold these rows for this thread alone.
-    #[inline(always)]
-    pub unsafe fn finish<const N: usize>(&self, s: S, job: &Job, row: usize, sums: Sums<S, N>) {
-        // SAFETY: the caller's promise is passed on. The common width is spelled out to make it a constant.
-        unsafe {
-            match self.columns.len() {
-                width if width == 2 * S::LANES => self.finish_columns(s, job, row, sums, 2 * S::LANES),
-                width => self.finish_columns(s, job, row, sums, width),
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn finish_columns<const N: usize>(&self, s: S, job: &Job, row: usize, sums: Sums<S, N>, width: usize) {
-        let (finish, row, stride) = (job.finish, job.first_row + row, job.weights.columns);
-        let first = (finish.first_row + row) * stride + self.columns.start;
-        let mut values = [[s.zero(); 2]; N];
-        match finish.input {
-            InputLevels::Shared(_) => repeat!(r < N => values[r] = self.scaled(s, sums[r], &self.scaling)),
-            InputLevels::PerRow(levels) => repeat!(r < N => {
-                let scaling = Scaling::new(s, levels[row + r], self.code_shift, self.totals, self.scales);
-                values[r] = self.scaled(s, sums[r], &scaling);
-            }),
-        }
-        match finish.residual {
-            None => {}
-            Some(Values::Floats(floats)) => repeat!(r < N => {
-                let residual = load_floats(s, &floats[first + r * stride..][..width]);
-                repeat!(v < 2 => values[r][v] = s.add(values[r][v], residual[v]));
-            }),
-            Some(Values::Codes(codes, levels)) => repeat!(r < N => {
-                let residual = levels.decoded(s, &codes[first + r * stride..][..width]);
-                repeat!(v < 2 => values[r][v] = s.add(values[r][v], residual[v]));
-            }),
-        }
-        // SAFETY: the caller vouches for these rows of the output.
-        unsafe {
-            match finish.output {
-                Output::Floats(start) => repeat!(r < N => {
-                    let clipped = [finish.bounds.clip(s, values[r][0]), finish.bounds.clip(s, values[r][1])];
-                    store_floats(s, std::slice::from_raw_parts_mut(start.add(first + r * stride), width), clipped);
-                }),
-                Output::Codes(start, _) => repeat!(r < N => {
-                    self.encoder.store(s, std::slice::from_raw_parts_mut(start.add(first + r * stride), width), values[r]);
-                }),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn scaled(&self, s: S, sums: [S::Ints; 2], scaling: &Scaling<S>) -> [S::Vector; 2] {
-        let mut values = self.bias;
-        repeat!(v < 2 => {
-            let sum = s.to_floats(s.add_ints(sums[v], scaling.offsets[v]));
-            values[v] = s.add(s.mul(sum, scaling.factors[v]), values[v]);
-        });
-        values
+        [sums; P]
     }
 }

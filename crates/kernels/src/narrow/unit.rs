@@ -8,7 +8,7 @@ pub(super) const STEP: usize = 8;
 pub(super) const MAX_PANEL: usize = 32;
 /// In each step, a column's weights 0, 1, 4 and 5 are summed in 16 bits on AVX2, and so are the others. That is exact
 /// where neither the positive nor the negative weights of such a four add up to more than this.
-pub(super) const MOST_LOAD: i32 = 127;
+pub const MOST_LOAD: i32 = 127;
 pub(super) const FOURS: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
 
 /// Vectors of as many `i32` as there are floats.
@@ -16,6 +16,8 @@ pub(super) trait Integers: Simd {
     type Ints: Copy;
     /// With two vectors of sums each, as many rows as the registers hold: 4 or 8.
     const TILE_ROWS: usize = 4;
+    /// How many panels a product takes at once: 1 or 2. Two halve the broadcasts of codes, which hold VNNI back by a fifth.
+    const TILE_PANELS: usize = 1;
     /// What [`Self::add_dots`] takes off each code.
     const CODE_SHIFT: i32 = 0;
 
@@ -143,9 +145,10 @@ impl Unit {
         }
     }
 
-    pub fn panel_width(self) -> usize {
-        fn of<S: Integers>(_: S) -> usize {
-            2 * S::LANES
+    /// The columns of a panel, and of the panels that a product takes at once.
+    pub fn widths(self) -> [usize; 2] {
+        fn of<S: Integers>(_: S) -> [usize; 2] {
+            [2 * S::LANES, 2 * S::LANES * S::TILE_PANELS]
         }
         with_integers!(self, |s| of(s))
     }

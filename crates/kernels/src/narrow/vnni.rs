@@ -50,6 +50,7 @@ impl Avx512 {
 impl Integers for Avx512 {
     type Ints = __m512i;
     const TILE_ROWS: usize = 8;
+    const TILE_PANELS: usize = 2;
 
     #[inline(always)]
     fn enter_integers<R>(self, body: impl FnOnce() -> R) -> R {

@@ -12,6 +12,17 @@ pub enum Rounding {
     Light { run_len: usize },
 }
 
+impl Rounding {
+    /// The positions of the weights that keep within [`MOST_LOAD`] together. Those past the end of a run are `depth`.
+    pub fn fours(self, depth: usize) -> Vec<[usize; 4]> {
+        let Self::Light { run_len } = self else { return Vec::new() };
+        let steps = (0..depth).step_by(run_len).flat_map(|run| (0..run_len).step_by(STEP).map(move |step| (run, step)));
+        let of_step =
+            |(run, step)| FOURS.map(|four| four.map(|k| if step + k < run_len { run + step + k } else { depth }));
+        steps.flat_map(of_step).collect()
+    }
+}
+
 /// A matrix of `depth × columns` codes, which stand for themselves times the scale of their column.
 #[derive(Clone, Debug)]
 pub struct Weights {
@@ -23,10 +34,7 @@ impl Weights {
     /// The values must be finite. With `keeps_grids`, a column whose values are multiples of one step keeps them exactly.
     pub fn new(values: &[f32], columns: usize, rounding: Rounding, keeps_grids: bool) -> Self {
         let depth = values.len() / columns;
-        let fours = match rounding {
-            Rounding::Full => Vec::new(),
-            Rounding::Light { run_len } => fours(depth, run_len),
-        };
+        let fours = rounding.fours(depth);
         let mut weights = Self { codes: vec![0; values.len()], scales: Vec::with_capacity(columns) };
         // Both end in a zero, at which the fours of a short step point.
         let (mut column, mut codes) = (vec![0.0; depth + 1], vec![0; depth + 1]);
@@ -45,13 +53,6 @@ impl Weights {
         }
         weights
     }
-}
-
-/// The positions of the weights that are summed together. Those past the end of a run are `depth`.
-fn fours(depth: usize, run_len: usize) -> Vec<[usize; 4]> {
-    let steps = (0..depth).step_by(run_len).flat_map(|run| (0..run_len).step_by(STEP).map(move |step| (run, step)));
-    let of_step = |(run, step)| FOURS.map(|four| four.map(|k| if step + k < run_len { run + step + k } else { depth }));
-    steps.flat_map(of_step).collect()
 }
 
 /// The step of weights that were trained on a grid. Its largest value need not occur.

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::finish::{Finish, Panel};
 use super::packed::Packed;
-use super::tile::{Ahead, Finish, Job, Panel};
+use super::tile::{Ahead, Job};
 use super::unit::{Integers, MAX_PANEL, Unit, with_integers};
 use crate::conv::Filter;
 use crate::epilogue::Epilogue;
@@ -31,6 +32,8 @@ pub(super) trait Words: Integers<Ints: Pod> {
     /// With fewer, reading the larger weights takes longer than the products that they save.
     const LEAST_TILES: usize;
     const WIDTH: usize = 2 * Self::LANES;
+    /// The columns that are multiplied together.
+    const STRIP: usize = Self::TILE_PANELS * Self::WIDTH;
 
     fn add_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn sub_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
@@ -46,22 +49,27 @@ pub(super) trait Words: Integers<Ints: Pod> {
     unsafe fn read_words(self, codes: *const u8) -> Self::Ints;
 }
 
-/// For each panel, each point and each two input channels, a pair of 16-bit weights for each column.
+/// The sums of one tile in a strip, or its weights for one pair of inputs.
+type Row<S, const P: usize> = [[<S as Integers>::Ints; 2]; P];
+
+/// For each strip of panels, each point and each two input channels, a pair of 16-bit weights for each column.
 #[derive(Debug)]
 pub(super) struct Winograd(AlignedBuffer);
 
 /// Whether it is faster than the direct way.
 pub(super) fn pays(unit: Unit, filter: &Filter, geometry: &Geometry) -> bool {
-    let (least_tiles, panel) = match unit {
-        Unit::Vnni(_) => (Avx512::LEAST_TILES, Avx512::WIDTH),
-        Unit::Avx2(_) => (Avx2::LEAST_TILES, Avx2::WIDTH),
+    let least_tiles = match unit {
+        Unit::Vnni(_) => Avx512::LEAST_TILES,
+        Unit::Avx2(_) => Avx2::LEAST_TILES,
         Unit::Portable(_) => return false,
     };
+    let [panel, strip] = unit.widths();
     let [depth, height, width] = geometry.axes;
     let is_plain = |axis: Axis| axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
     let tiles = geometry.batch * height.output.div_ceil(TILE) * width.output.div_ceil(TILE);
     (depth == Axis::UNIT && is_plain(height) && is_plain(width) && filter.groups == 1)
         && (filter.inputs.is_multiple_of(panel) && filter.inputs >= 2 * panel && filter.outputs >= 2 * panel)
+        && 2 * filter.outputs.next_multiple_of(strip) <= 3 * filter.outputs
         && (tiles >= least_tiles && tiles * TILE * TILE <= 2 * geometry.output_pixels())
 }
 
@@ -71,11 +79,12 @@ impl Winograd {
         let transform = |[a, b, c]: [i16; 3]| {
             [6 * a, -4 * (a + b + c), -4 * (a - b + c), a + 2 * b + 4 * c, a - 2 * b + 4 * c, 6 * c]
         };
-        let width = weights.panel_width;
-        let mut values = AlignedBuffer::zeroed(weights.columns.div_ceil(width) * POINTS * inputs * width / 2);
-        let panels = bytemuck::cast_slice_mut::<_, i16>(&mut values).chunks_exact_mut(POINTS * inputs * width);
-        for (index, panel) in panels.enumerate() {
-            let fours: &[[i8; 4]] = bytemuck::cast_slice(weights.panel(index * width));
+        let [width, strip] = weights.unit.widths();
+        let mut values = AlignedBuffer::zeroed(weights.columns.div_ceil(strip) * POINTS * inputs * strip / 2);
+        for first in (0..weights.columns).step_by(width) {
+            let own = first / strip * POINTS * inputs * strip + 2 * (first % strip);
+            let panel = &mut bytemuck::cast_slice_mut::<_, i16>(&mut values)[own..];
+            let fours: &[[i8; 4]] = bytemuck::cast_slice(weights.panel(first));
             let mut magnitudes = [0; MAX_PANEL];
             for (input, column) in (0..inputs).flat_map(|input| (0..width).map(move |column| (input, column))) {
                 let code = |tap: usize| i16::from(fours[(tap * inputs + input) / 4 * width + column][input % 4]);
@@ -83,13 +92,13 @@ impl Winograd {
                 let lines = [0, 3, 6].map(|first| transform([code(first), code(first + 1), code(first + 2)]));
                 for x in 0..SPAN {
                     for (y, weight) in transform(lines.map(|line| line[x])).into_iter().enumerate() {
-                        panel[((y * SPAN + x) * inputs + input / 2 * 2) * width + 2 * column + input % 2] = weight;
+                        panel[((y * SPAN + x) * inputs + input / 2 * 2) * strip + 2 * column + input % 2] = weight;
                     }
                 }
             }
             // The larger of the positive and the negative total.
             let load = |(magnitude, total): (&i32, &i32)| (magnitude + total.abs()) / 2;
-            let mut loads = magnitudes[..width].iter().zip(&weights.totals[index * width..]).map(load);
+            let mut loads = magnitudes[..width].iter().zip(&weights.totals[first..]).map(load);
             loads.all(|load| load < MOST_SUM / 255).then_some(())?;
         }
         Some(Self(values))
@@ -101,21 +110,21 @@ impl Winograd {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match call.weights.unit {
-                Unit::Vnni(s) => self.run_on(s, call, threads),
-                Unit::Avx2(s) => self.run_on(s, call, threads),
+                Unit::Vnni(s) => self.run_on::<_, { Avx512::TILE_PANELS }>(s, call, threads),
+                Unit::Avx2(s) => self.run_on::<_, { Avx2::TILE_PANELS }>(s, call, threads),
                 Unit::Portable(_) => unreachable!("it does not pay in plain loops"),
             }
         }
     }
 
-    unsafe fn run_on<S: Words>(&self, s: S, call: &Call, threads: &Threads) {
+    unsafe fn run_on<S: Words, const P: usize>(&self, s: S, call: &Call, threads: &Threads) {
         let [_, height, width] = call.geometry.axes;
         let tiles = call.geometry.batch * height.output.div_ceil(TILE) * width.output.div_ceil(TILE);
         let needs = Needs {
             max_pixels: MOST_TILES,
             pixel_overhead: S::WIDTH,
             channel_overhead: S::LEAST_TILES / 3,
-            ..Needs::of_product(S::WIDTH)
+            ..Needs::of_product(S::STRIP)
         };
         let split = Split::new([1, 1, 1, tiles], call.weights.columns, &needs, threads);
         threads.run(split.tasks(), &|task| {
@@ -123,7 +132,8 @@ impl Winograd {
             // A line between the points keeps them out of one another's cache sets.
             let pitch = tiles.len() * call.padding.len() / S::WIDTH + CACHE_LINE / size_of::<S::Ints>();
             with_scratch(POINTS * pitch, |inputs: &mut [S::Ints]| {
-                with_scratch(POINTS * (tiles.len() + 1), |sums: &mut [[S::Ints; 2]]| {
+                with_scratch(POINTS * (tiles.len() + 1) * P, |sums: &mut [[S::Ints; 2]]| {
+                    let (sums, _) = sums.as_chunks_mut::<P>();
                     // SAFETY: the caller's promise is passed on, and the tasks write disjoint parts.
                     with_integers!(@enter s, unsafe { self.run_task(s, call, tiles, columns, inputs, sums) });
                 });
@@ -132,14 +142,14 @@ impl Winograd {
     }
 
     #[inline(always)]
-    unsafe fn run_task<S: Words>(
+    unsafe fn run_task<S: Words, const P: usize>(
         &self,
         s: S,
         call: &Call,
         tiles: Range<usize>,
         columns: Range<usize>,
         inputs: &mut [S::Ints],
-        sums: &mut [[S::Ints; 2]],
+        sums: &mut [Row<S, P>],
     ) {
         let channels = call.padding.len();
         let (input_pitch, sum_pitch) = (inputs.len() / POINTS, sums.len() / POINTS);
@@ -147,26 +157,20 @@ impl Winograd {
             transform_input(s, call, tile, &mut inputs[index * channels / S::WIDTH..], input_pitch);
         }
         let job = Job { weights: call.weights, codes: &[], starts: &[], runs: &[], first_row: 0, finish: call.finish };
-        let weights: &[[S::Ints; 2]] = bytemuck::cast_slice(&self.0);
-        for column in columns.clone().step_by(S::WIDTH) {
+        let (weights, _) = bytemuck::cast_slice::<_, [S::Ints; 2]>(&self.0).as_chunks::<P>();
+        for strip in columns.clone().step_by(S::STRIP) {
             for point in 0..POINTS {
-                let weights = &weights[(column / S::WIDTH * POINTS + point) * channels / 2..][..channels / 2];
+                let weights = &weights[(strip / S::STRIP * POINTS + point) * channels / 2..][..channels / 2];
                 let pairs: &[i32] = bytemuck::cast_slice(&inputs[point * input_pitch..]);
                 multiply(s, pairs, weights, &mut sums[point * sum_pitch..][..tiles.len()]);
             }
-            let panel = Panel::new(s, &job, column..columns.end.min(column + S::WIDTH), 0);
-            for (index, tile) in tiles.clone().enumerate() {
-                let lines = transform_output(s, &sums[index..], sum_pitch);
-                for (line, pixels) in lines.iter().zip(call.lines_of(tile)) {
-                    // SAFETY: these pixels and columns are this task's.
-                    unsafe {
-                        if pixels.len() == TILE {
-                            panel.finish(s, &job, pixels.start, *line);
-                        } else {
-                            for (pixel, sums) in pixels.zip(line) {
-                                panel.finish(s, &job, pixel, [*sums]);
-                            }
-                        }
+            for (place, column) in (strip..columns.end).step_by(S::WIDTH).take(P).enumerate() {
+                let panel = Panel::new(s, &job, column..columns.end, 0);
+                for (index, tile) in tiles.clone().enumerate() {
+                    let lines = transform_output(s, &sums.as_flattened()[index * P + place..], sum_pitch * P);
+                    for (line, pixels) in lines.iter().zip(call.lines_of(tile)) {
+                        // SAFETY: these pixels and columns are this task's.
+                        unsafe { finish_line(s, &job, &panel, pixels, line) };
                     }
                 }
             }
@@ -287,42 +291,57 @@ fn transform_output<S: Words>(s: S, points: &[[S::Ints; 2]], pitch: usize) -> [[
     sums
 }
 
+/// # Safety
+/// The output must hold these pixels for this thread alone.
+#[inline(always)]
+unsafe fn finish_line<S: Words>(s: S, job: &Job, panel: &Panel<S>, pixels: Range<usize>, line: &[[S::Ints; 2]; TILE]) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        if pixels.len() == TILE {
+            return panel.finish(s, job, pixels.start, *line);
+        }
+        for (pixel, sums) in pixels.zip(line) {
+            panel.finish(s, job, pixel, [*sums]);
+        }
+    }
+}
+
 /// One point's product: a row of `pairs` for each of `out`.
 #[inline(always)]
-fn multiply<S: Words>(s: S, pairs: &[i32], weights: &[[S::Ints; 2]], out: &mut [[S::Ints; 2]]) {
+fn multiply<S: Words, const P: usize>(s: S, pairs: &[i32], weights: &[Row<S, P>], out: &mut [Row<S, P>]) {
     // The blocks share the work of asking for the next point's weights.
-    let step = size_of::<[S::Ints; 2]>().div_ceil((out.len() / S::TILE_ROWS).max(1));
+    let step = size_of::<Row<S, P>>().div_ceil((out.len() / if P == 2 { 6 } else { 4 }).max(1));
     let mut ahead = Ahead { next: weights.as_ptr_range().end.cast(), step };
     let mut done = 0;
-    if const { S::TILE_ROWS == 8 } {
-        // Some blocks of seven leave no single rows, which would wait for their own sums.
-        let sevens = Some(7 * (out.len().wrapping_neg() % 8)).filter(|&rows| rows <= out.len()).unwrap_or(0);
-        done = multiply_blocks::<S, 7>(s, pairs, weights, &mut out[..sevens], done, &mut ahead);
-        done = multiply_blocks::<S, 8>(s, pairs, weights, out, done, &mut ahead);
+    if const { P == 2 } {
+        // Some blocks of five leave no single rows, which would wait for their own sums.
+        let fives = Some(5 * (out.len().next_multiple_of(6) - out.len())).filter(|&rows| rows <= out.len());
+        done = multiply_blocks::<S, 5, P>(s, pairs, weights, &mut out[..fives.unwrap_or(0)], done, &mut ahead);
+        done = multiply_blocks::<S, 6, P>(s, pairs, weights, out, done, &mut ahead);
     }
-    done = multiply_blocks::<S, 4>(s, pairs, weights, out, done, &mut ahead);
-    multiply_blocks::<S, 1>(s, pairs, weights, out, done, &mut ahead);
+    done = multiply_blocks::<S, 4, P>(s, pairs, weights, out, done, &mut ahead);
+    multiply_blocks::<S, 1, P>(s, pairs, weights, out, done, &mut ahead);
 }
 
 /// Computes the rows from `first` on in blocks of `N`, and gives the first that is left.
 #[inline(always)]
-fn multiply_blocks<S: Words, const N: usize>(
+fn multiply_blocks<S: Words, const N: usize, const P: usize>(
     s: S,
     pairs: &[i32],
-    weights: &[[S::Ints; 2]],
-    out: &mut [[S::Ints; 2]],
+    weights: &[Row<S, P>],
+    out: &mut [Row<S, P>],
     first: usize,
     ahead: &mut Ahead,
 ) -> usize {
     let (blocks, _) = out[first..].as_chunks_mut::<N>();
     for (out, pairs) in blocks.iter_mut().zip(pairs[first * weights.len()..].chunks_exact(N * weights.len())) {
-        let mut sums = [[s.splat_int(0); 2]; N];
+        let mut sums = [[[s.splat_int(0); 2]; P]; N];
         for (at, two) in weights.as_chunks::<2>().0.iter().enumerate() {
             repeat!(k < 2 => {
                 repeat!(r < N => {
                     // SAFETY: there is a pair in each row for each of the weights.
                     let pair = s.splat_int(unsafe { *pairs.get_unchecked(r * weights.len() + 2 * at + k) });
-                    repeat!(v < 2 => sums[r][v] = s.add_word_pairs(pair, two[k][v], sums[r][v]));
+                    repeat!(p < P => repeat!(v < 2 => sums[r][p][v] = s.add_word_pairs(pair, two[k][p][v], sums[r][p][v])));
                 });
                 if N > 1 {
                     ahead.ask();
