@@ -33,6 +33,12 @@ impl<'a> Strip<'a> {
         self.part(row, 0, self.width)
     }
 
+    /// What is left after the first `count` rows, which are not all.
+    #[inline(always)]
+    pub(super) fn without_rows(&mut self, count: usize) -> Strip<'_> {
+        Strip { values: &mut self.values[count * self.stride..], ..*self }
+    }
+
     /// Copies some columns of the row before `row` into it.
     pub(super) fn repeat_row(&mut self, row: usize, columns: Range<usize>) {
         let before = (row - 1) * self.stride;

@@ -4,6 +4,7 @@
 
 use super::block::Strip;
 use super::element::Element;
+use super::plain;
 use super::rows::{gather_one_each, put, widen_one_each};
 use super::table::{BadId, Table};
 use crate::memory::LINE_FLOATS;
@@ -15,13 +16,27 @@ pub(super) const AHEAD: usize = 32;
 const FEWEST_COMPARED_IDS: usize = 4;
 
 /// Bag `r` holds the entries `offsets[r]..offsets[r + 1]`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Bags<'a> {
     pub offsets: &'a [usize],
     pub ids: &'a [i64],
     pub weights: Option<&'a [f32]>,
     /// Whether bag `r` is known to hold just the entry `r`.
     pub one_each: bool,
+}
+
+impl Bags<'_> {
+    /// Whether a bag is long, and gives what the one before it gave. Clients send one user's history in every row.
+    #[inline(always)]
+    pub(super) fn repeats(&self, index: usize) -> bool {
+        let Bags { offsets, ids, weights, .. } = *self;
+        let bag = |index: usize| &ids[offsets[index]..offsets[index + 1]];
+        index > 0
+            && offsets[index + 1] - offsets[index] >= FEWEST_COMPARED_IDS
+            && ids[offsets[index]] == ids[offsets[index - 1]]
+            && weights.is_none()
+            && bag(index) == bag(index - 1)
+    }
 }
 
 /// The entries that take no part.
@@ -81,8 +96,15 @@ pub fn combine_widened<E: Element>(
     if let (Some(values), Some(filler), None, true) = (table.plain(), how.filler, bags.weights, bags.one_each) {
         return widen_one_each(isa, values, bags.ids, strip, &|id| how.stand_in(table, id, filler));
     }
-    let first = Pass { table, bags, how, start: 0 };
-    with_simd!(isa, |s| combine_vectors(s, &first, strip))
+    let done = match (table.plain(), bags.weights, strip.adds()) {
+        (Some(values), None, false) => plain::combine(isa, values, &bags, how, strip),
+        _ => 0,
+    };
+    if done + 1 >= bags.offsets.len() {
+        return Ok(());
+    }
+    let first = Pass { table, bags: Bags { offsets: &bags.offsets[done..], ..bags }, how, start: 0 };
+    with_simd!(isa, |s| combine_vectors(s, &first, &mut strip.without_rows(done)))
 }
 
 /// Asks for the rows of a whole table that a kernel reads before its own looking ahead takes effect.
@@ -166,11 +188,9 @@ impl<'a, E: Element, const FULL: bool, const WEIGHTED: bool> Reader<'a, E> for W
         // SAFETY: the values hold `count` rows.
         let row = ((id as u64) < count as u64)
             .then(|| unsafe { values.get_unchecked(id as usize * stride..).get_unchecked(..stride) });
-        // SAFETY: a row's trailer follows its values.
-        let scale = |row: &[E]| E::scale(unsafe { row.get_unchecked(width..width + E::TRAILER) });
         match row {
-            row if WEIGHTED => pass.weighed(at, row, scale),
-            Some(row) => Ok(Some(WeightedRow { row, weight: 1.0, factor: scale(row) })),
+            row if WEIGHTED => pass.weighed(at, row, E::scale),
+            Some(row) => Ok(Some(WeightedRow { row, weight: 1.0, factor: E::scale(row) })),
             None => pass.how.excuse(id).map(|()| None),
         }
     }
@@ -206,7 +226,7 @@ impl Reduction {
 
     /// The divisor of a bag, or `None` if the result is zero.
     #[inline(always)]
-    fn divisor(&self, total: f32, squares: f32) -> Option<f32> {
+    pub(super) fn divisor(&self, total: f32, squares: f32) -> Option<f32> {
         match self.divide {
             Divide::Not => Some(1.0),
             Divide::ByTotal => (total != 0.0).then_some(total),
@@ -262,18 +282,6 @@ impl<'a, E: Element> Pass<'a, E> {
         }
     }
 
-    /// Whether a bag is long, and gives what the one before it gave. Clients send one user's history in every row.
-    #[inline(always)]
-    fn repeats(&self, index: usize) -> bool {
-        let Bags { offsets, ids, weights, .. } = self.bags;
-        let bag = |index: usize| &ids[offsets[index]..offsets[index + 1]];
-        index > 0
-            && offsets[index + 1] - offsets[index] >= FEWEST_COMPARED_IDS
-            && ids[offsets[index]] == ids[offsets[index - 1]]
-            && weights.is_none()
-            && bag(index) == bag(index - 1)
-    }
-
     /// Returns how many columns it has covered.
     #[inline(always)]
     fn run<S: Simd, const N: usize, R: Reader<'a, E>>(
@@ -287,7 +295,7 @@ impl<'a, E: Element> Pass<'a, E> {
         assert!(start + covered <= self.table.width());
         let lanes = |vector: usize| (vector * S::LANES).min(covered)..((vector + 1) * S::LANES).min(covered);
         for (index, bag) in self.bags.offsets.windows(2).enumerate() {
-            if !adds && self.repeats(index) {
+            if !adds && self.bags.repeats(index) {
                 strip.repeat_row(index, self.start..self.start + covered);
                 continue;
             }
@@ -380,7 +388,7 @@ mod tests {
 
     #[test]
     fn every_width_on_every_instruction_set() {
-        let bags = Bags { offsets: &[0, 3, 3, 4], ids: &[1, -1, 4, 3], weights: None, one_each: false };
+        let bags = Bags { offsets: &[0, 3, 3, 4], ids: &[1, -1, 4, 3], ..Bags::default() };
         let weighted = Bags { weights: Some(&[3.0, 9.0, 1.0, 2.0]), ..bags };
         Isa::for_each(|isa| {
             for width in (1..=40).chain([63, 64, 65, 130]) {
@@ -392,9 +400,25 @@ mod tests {
     }
 
     #[test]
+    fn the_plain_loop_gives_what_the_general_one_does_and_hands_over_where_it_stops() {
+        let (offsets, ones) = ([0, 50, 71, 71, 99], [1.0; 99]);
+        Isa::for_each(|isa| {
+            for (width, last) in [4, 16, 32, 64, 128].into_iter().flat_map(|width| [4, -1, 5].map(|id| (width, id))) {
+                let ids: Vec<i64> = (0..98).map(|at| at * at % 5).chain([last]).collect();
+                let bags = Bags { offsets: &offsets, ids: &ids, ..Bags::default() };
+                for how in [SAFE_MEAN, Reduction { zero_filled: true, divide: Divide::ByRoot, ..SAFE_MEAN }] {
+                    let found = combined(isa, width, bags, how);
+                    assert_eq!(found, combined(isa, width, Bags { weights: Some(&ones), ..bags }, how));
+                    assert_eq!(found.err(), (last == 5).then_some(BadId(5)));
+                }
+            }
+        });
+    }
+
+    #[test]
     fn only_a_bag_that_equals_the_one_before_takes_its_sum() {
         let ids = [1, 2, 3, 4, 1, 2, 3, 4, 1, 2, 3, 0, 1, 2, 3, 0, 4];
-        let bags = Bags { offsets: &[0, 4, 8, 12, 17], ids: &ids, weights: None, one_each: false };
+        let bags = Bags { offsets: &[0, 4, 8, 12, 17], ids: &ids, ..Bags::default() };
         let rows = combined(Isa::current(), 41, bags, SAFE_MEAN).unwrap();
         assert_eq!(
             rows.iter().map(|row| [row[0], row[40]]).collect::<Vec<_>>(),

@@ -11,8 +11,9 @@ pub trait Element: Pod + Send + Sync {
 
     fn widen(self) -> f32;
 
+    /// What a row, given with its trailer, is multiplied by.
     #[inline(always)]
-    fn scale(_trailer: &[Self]) -> f32 {
+    fn scale(_row: &[Self]) -> f32 {
         1.0
     }
 
@@ -79,7 +80,47 @@ impl Element for i8 {
     }
 
     #[inline(always)]
-    fn scale(trailer: &[i8]) -> f32 {
-        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&trailer[..Self::TRAILER]))
+    fn load<S: Simd>(s: S, from: &[i8]) -> S::Vector {
+        if from.len() < S::LANES {
+            return lane_by_lane(s, from);
+        }
+        // SAFETY: the slice holds a whole vector.
+        unsafe { s.read_bytes(from.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn scale(row: &[i8]) -> f32 {
+        row.last_chunk::<{ Self::TRAILER }>().map_or(0.0, |&bytes| bytemuck::cast(bytes))
+    }
+}
+
+/// How many of a compact row's codes name its scale, each with its lowest bit.
+pub const SCALE_BITS: usize = 8;
+
+/// The scales of compact rows, eight to each power of two from 2⁻²⁸ on.
+pub static COMPACT_SCALES: [f32; 1 << SCALE_BITS] = {
+    let mut scales = [0.0; 1 << SCALE_BITS];
+    repeat!(at < scales.len() => scales[at] = f32::from_bits(((127 - 28) << 23) + ((at as u32) << 20)));
+    scales
+};
+
+/// A compact row: signed codes, whose scale takes no bytes of its own. Four more would make a row of 32 or 64 codes
+/// reach into a second cache line, and a lookup's time is that of the lines that it fetches.
+impl Element for u8 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.cast_signed().into()
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, from: &[u8]) -> S::Vector {
+        i8::load(s, bytemuck::cast_slice(from))
+    }
+
+    #[inline(always)]
+    fn scale(row: &[u8]) -> f32 {
+        let lowest_bits = row.first_chunk().map_or(0, |&codes| u64::from_le_bytes(codes)) & 0x0101_0101_0101_0101;
+        // The product has the bit of byte `i` at 56 + `i`.
+        COMPACT_SCALES[(lowest_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize]
     }
 }

@@ -29,15 +29,15 @@ pub fn factorization<S: Simd>(s: S, fields: &[f32], width: usize, scale: f32, ou
 #[derive(Clone, Debug)]
 pub struct Pairs {
     fields: usize,
-    /// Filled up to whole vectors.
-    list: Vec<[usize; 2]>,
+    /// Filled up to whole vectors. A pair is the halves of one number, since the kernel is bound by its reads.
+    list: Vec<u64>,
 }
 
 impl Pairs {
     pub fn new(fields: usize, pairs: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        let mut list: Vec<[usize; 2]> = pairs.into_iter().map(Into::into).collect();
-        list.resize(list.len().next_multiple_of(MAX_LANES), [0, 0]);
-        assert!(list.as_flattened().iter().all(|&field| field < fields));
+        let checked = pairs.into_iter().inspect(|&(a, b)| assert!(a.max(b) < fields.min(u32::MAX as usize)));
+        let mut list: Vec<u64> = checked.map(|(a, b)| (a as u64) << 32 | b as u64).collect();
+        list.resize(list.len().next_multiple_of(MAX_LANES), 0);
         Self { fields, list }
     }
 }
@@ -58,13 +58,19 @@ fn products_of_width<S: Simd>(s: S, fields: &[f32], width: usize, pairs: &Pairs,
     assert_eq!(fields.len(), pairs.fields * width);
     for (out, pairs) in out.chunks_mut(S::LANES).zip(pairs.list.chunks_exact(S::LANES)) {
         let mut products = [s.zero(); MAX_LANES];
-        for at in (0..width).step_by(S::LANES) {
+        // Two vectors at a time, since finding a field takes as long as reading one.
+        for first in (0..width).step_by(2 * S::LANES) {
             // SAFETY: every pair is of fields that exist, and no more than the rest of a field is read.
             repeat!(lane < S::LANES => unsafe {
-                let [a, b] = pairs[lane];
-                let a = s.read_up_to(fields.as_ptr().add(a * width + at), width - at);
-                let b = s.read_up_to(fields.as_ptr().add(b * width + at), width - at);
-                products[lane] = s.mul_add(a, b, products[lane]);
+                let [a, b] = [(pairs[lane] >> 32) as usize, pairs[lane] as u32 as usize];
+                repeat!(vector < 2 => {
+                    let at = first + vector * S::LANES;
+                    if at < width {
+                        let a = s.read_up_to(fields.as_ptr().add(a * width + at), width - at);
+                        let b = s.read_up_to(fields.as_ptr().add(b * width + at), width - at);
+                        products[lane] = s.mul_add(a, b, products[lane]);
+                    }
+                });
             });
         }
         s.store(out, s.sums(&products));

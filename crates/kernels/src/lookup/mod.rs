@@ -3,7 +3,9 @@
 pub mod block;
 pub mod combine;
 pub mod element;
+pub mod ends;
 pub mod ids;
 pub mod interaction;
+mod plain;
 pub mod rows;
 pub mod table;

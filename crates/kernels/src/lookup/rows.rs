@@ -64,7 +64,7 @@ pub(super) fn widen_one_each<'a, E: Element>(
         ids,
         strip,
         #[inline(always)]
-        |to: &mut [f32], from: &[E], adds| put_widened(s, to, from, E::scale(&from[to.len()..]), adds),
+        |to: &mut [f32], from: &[E], adds| put_widened(s, to, from, E::scale(from), adds),
         otherwise
     ))
 }

@@ -125,8 +125,7 @@ impl<'a, E: Element> Table<'a, E> {
     /// What `row` is multiplied by.
     #[inline(always)]
     pub(super) fn scale(self, row: &[E]) -> f32 {
-        let (values, trailer) = row.split_at(self.width());
-        let own = E::scale(trailer);
+        let (values, own) = (&row[..self.width()], E::scale(row));
         self.layout.max_norm.map_or(own, |limit| own * clipping_scale(values, own, limit))
     }
 }

@@ -75,6 +75,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load(&lanes)
     }
 
+    /// Reads a vector of signed bytes.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable at `from`.
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const i8) -> Self::Vector {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `from`.
+        repeat!(lane < Self::LANES => lanes[lane] = unsafe { *from.add(lane) }.into());
+        self.load(&lanes)
+    }
+
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

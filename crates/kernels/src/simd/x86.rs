@@ -43,6 +43,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn read_bytes(self, from: *const i8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))) }
+    }
+
+    #[inline(always)]
     unsafe fn read_halves(self, from: *const half::f16) -> __m256 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
@@ -142,6 +148,12 @@ impl Simd for Avx512 {
     unsafe fn read(self, from: *const f32) -> __m512 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm512_loadu_ps(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const i8) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]

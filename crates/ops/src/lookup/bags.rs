@@ -12,6 +12,7 @@ use super::sift::{SiftedId, sift};
 use crate::Inputs;
 use crate::error::{Result, bail, ensure};
 use crate::kernels::lookup::combine::Bags;
+use crate::kernels::lookup::ends::fill_empty_rows;
 use crate::kernels::lookup::ids::{Buckets, cross_with};
 use crate::tensor::DType;
 
@@ -289,7 +290,11 @@ impl Scratch {
             }
         }
         weights.map(|weights| block.inputs.tensor(weights)?.values::<f32>()).transpose()?;
-        let Some(entries) = self.find_entries(rows, block) else { return Ok(None) };
+        let first = self.offsets.len();
+        self.offsets.resize(first + block.rows.len() + 1, 0);
+        let Some(entries) = rows.find(block.rows.clone(), block.batch, &mut self.offsets[first + 1..]) else {
+            return Ok(None);
+        };
         let weights = weights.map(|weights| Place::Input(weights, entries.clone()));
         Ok(Some(Entries { ids: self.ids_of(reader, block.inputs, values, entries)?, weights }))
     }
@@ -306,23 +311,6 @@ impl Scratch {
         }
         self.offsets.extend(own.iter().map(|split| (split - start) as usize));
         self.ids_of(reader, block.inputs, values, start as usize..end as usize).map(Entries::unweighted).map(Some)
-    }
-
-    /// Adds the block's offsets and returns its entries, unless they are out of order.
-    fn find_entries(&mut self, rows: EntryRows, block: &Block) -> Option<Range<usize>> {
-        let start = if block.rows.start == 0 { 0 } else { rows.start_of(block.rows.start, block.batch) };
-        let entries = start..rows.start_of(block.rows.end, block.batch);
-        let first = self.offsets.len();
-        self.offsets.resize(first + block.rows.len() + 1, 0);
-        let ends = &mut self.offsets[first + 1..];
-        let mut previous = 0;
-        let in_order = entries.start <= entries.end
-            && rows.iter(entries.clone()).zip(1..).all(|(row, seen)| {
-                let row = (row as usize).wrapping_sub(block.rows.start);
-                std::mem::replace(&mut previous, row) <= row && ends.get_mut(row).map(|end| *end = seen).is_some()
-            });
-        fill_empty_rows(ends);
-        in_order.then_some(entries)
     }
 
     /// Adds sifted entries, which are in order of their rows.
@@ -368,14 +356,5 @@ impl Scratch {
         self.ids.extend(hashes.iter().map(|&hash| buckets.of_fingerprint(hash as u64)));
         self.working = hashes;
         Ok(Place::Scratch(first..self.ids.len()))
-    }
-}
-
-/// Makes a row whose end is still zero end where the row before it does.
-fn fill_empty_rows(ends: &mut [usize]) {
-    let mut last = 0;
-    for end in ends {
-        last = last.max(*end);
-        *end = last;
     }
 }

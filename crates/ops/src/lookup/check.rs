@@ -1,7 +1,8 @@
 //! What a group must satisfy before it is run or expanded, since a file may hold anything.
 
-use super::group::{Combiner, Encoder, Group, IdStep, Kind, Output, Source, UnknownBuckets};
+use super::group::{Combiner, Encoder, Group, IdStep, Kind, Output, Source, Stored, UnknownBuckets};
 use crate::error::{Error, Result, ensure};
+use crate::kernels::lookup::element::SCALE_BITS;
 use crate::tensor::element_count;
 
 impl Group {
@@ -48,6 +49,8 @@ impl Group {
             let is_dealt = table.div_rows == 0 || (shards..=i64::MAX as u64).contains(&table.div_rows);
             ensure!(is_dealt, "{} rows cannot be dealt to {shards} shards", table.div_rows);
             ensure!(max_norm >= 0.0 && max_norm.is_finite(), "`max_norm` is {max_norm}");
+            let has_scales = table.stored != Stored::CompactInt8 || table.width >= SCALE_BITS;
+            ensure!(has_scales, "a compact table must be at least {SCALE_BITS} wide, but it is {}", table.width);
         }
         let Some(index) = kind.feature() else { return Ok(()) };
         let feature = self.features.get(index).ok_or_else(|| missing("feature", index))?;

@@ -5,11 +5,9 @@ use std::ops::Range;
 use super::group::{Feature, Source};
 use crate::Inputs;
 use crate::error::{Error, Result, bail, ensure};
-use crate::kernels::simd::prefetch;
+use crate::kernels::lookup::ends::find_ends;
+use crate::kernels::simd::Isa;
 use crate::tensor::Tensor;
-
-/// How many indices ahead memory is asked for. A block's are too few for the processor to notice the pattern in time.
-const AHEAD: usize = 256;
 
 /// The row of each entry of a sparse matrix: the first of its `stride` coordinates.
 #[derive(Clone, Copy)]
@@ -28,14 +26,19 @@ impl<'a> EntryRows<'a> {
     }
 
     pub fn iter(self, entries: Range<usize>) -> impl Iterator<Item = i64> {
-        entries.map(move |entry| {
-            prefetch(self.indices.as_ptr().wrapping_add(entry * self.stride + AHEAD));
-            self.indices[entry * self.stride]
-        })
+        entries.map(move |entry| self.indices[entry * self.stride])
+    }
+
+    /// The entries of some rows, unless they are out of order. `ends` starts as zeros, and gets each row's end among them.
+    pub fn find(self, rows: Range<usize>, batch: usize, ends: &mut [usize]) -> Option<Range<usize>> {
+        let start = if rows.start == 0 { 0 } else { self.start_of(rows.start, batch) };
+        let end = self.start_of(rows.end, batch);
+        let indices = self.indices.get(start * self.stride..end * self.stride)?;
+        find_ends(Isa::current(), indices, self.stride, rows.start, ends).then_some(start..end)
     }
 
     /// Where `row` begins, if the entries are in order. If they are not, neighbouring blocks still agree on it.
-    pub fn start_of(self, row: usize, batch: usize) -> usize {
+    fn start_of(self, row: usize, batch: usize) -> usize {
         if row == 0 || row == batch {
             return if row == batch { self.len } else { 0 };
         }

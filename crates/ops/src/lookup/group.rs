@@ -155,12 +155,14 @@ pub enum Stored {
     Bfloat16,
     /// Each row is followed by the four bytes of the float32 that it is multiplied by.
     Int8,
+    /// Signed codes, of which the first eight name the row's scale with their lowest bits.
+    CompactInt8,
 }
 
 impl Stored {
     /// A handle refers to float32 values.
     pub fn of(dtype: DType) -> Self {
-        [Self::Float16, Self::Bfloat16, Self::Int8]
+        [Self::Float16, Self::Bfloat16, Self::Int8, Self::CompactInt8]
             .into_iter()
             .find(|stored| stored.dtype() == dtype)
             .unwrap_or_default()
@@ -172,6 +174,7 @@ impl Stored {
             Self::Float16 => DType::F16,
             Self::Bfloat16 => DType::BF16,
             Self::Int8 => DType::I8,
+            Self::CompactInt8 => DType::U8,
         }
     }
 }

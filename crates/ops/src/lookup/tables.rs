@@ -132,6 +132,7 @@ impl BoundTable {
             Stored::Float16 => self.lend::<f16>(inputs, |table| combine_widened(isa, table, *bags, how, strip)),
             Stored::Bfloat16 => self.lend::<bf16>(inputs, |table| combine_widened(isa, table, *bags, how, strip)),
             Stored::Int8 => self.lend::<i8>(inputs, |table| combine_widened(isa, table, *bags, how, strip)),
+            Stored::CompactInt8 => self.lend::<u8>(inputs, |table| combine_widened(isa, table, *bags, how, strip)),
         }
     }
 
@@ -142,6 +143,7 @@ impl BoundTable {
             Stored::Float16 => self.lend::<f16>(inputs, |table| gather_widened(isa, table, ids, strip)),
             Stored::Bfloat16 => self.lend::<bf16>(inputs, |table| gather_widened(isa, table, ids, strip)),
             Stored::Int8 => self.lend::<i8>(inputs, |table| gather_widened(isa, table, ids, strip)),
+            Stored::CompactInt8 => self.lend::<u8>(inputs, |table| gather_widened(isa, table, ids, strip)),
         }
     }
 

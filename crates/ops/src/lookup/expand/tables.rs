@@ -2,6 +2,7 @@
 
 use super::Stock;
 use crate::error::Result;
+use crate::kernels::lookup::element::{COMPACT_SCALES, SCALE_BITS};
 use crate::lookup::group::{Stored, TableSpec};
 use crate::tensor::{DType, Tensor};
 use crate::{Attrs, Builder, Port, attrs};
@@ -43,10 +44,28 @@ fn gather_shard(stock: &mut Stock, table: &TableSpec, shard: usize, ids: Port) -
         }
         _ => stock.gather(shard, ids)?,
     };
-    if table.stored != Stored::Int8 {
-        return stock.cast(rows, DType::F32);
+    match table.stored {
+        Stored::Int8 => widen_int8(stock, rows, table.width),
+        Stored::CompactInt8 => widen_compact(stock, rows, table.width),
+        Stored::Float32 | Stored::Float16 | Stored::Bfloat16 => stock.cast(rows, DType::F32),
     }
-    let sizes = stock.constant(Tensor::vector(&[table.width as i64, size_of::<f32>() as i64]))?;
+}
+
+fn widen_compact(stock: &mut Stock, rows: Port, width: usize) -> Result<Port> {
+    let signed = stock.op_with("Bitcast", &[rows], Attrs::new().with("type", DType::I8))?;
+    let sizes = stock.constant(Tensor::vector(&[SCALE_BITS as i64, (width - SCALE_BITS) as i64]))?;
+    let last = stock.int(-1)?;
+    let first = stock.node("SplitV", &[rows, sizes, last], attrs! { num_split: 2 })?.port(0);
+    let first = stock.cast(first, DType::I32)?;
+    let bits = [stock.with_number("FloorMod", first, 2)?, stock.ints(&[1, 2, 4, 8, 16, 32, 64, 128])?];
+    let bits = stock.op("Mul", &bits)?;
+    let (scales, position) = (stock.constant(Tensor::vector(&COMPACT_SCALES))?, stock.sum(bits, -1, true)?);
+    let factors = [stock.cast(signed, DType::F32)?, stock.gather(scales, position)?];
+    stock.op("Mul", &factors)
+}
+
+fn widen_int8(stock: &mut Stock, rows: Port, width: usize) -> Result<Port> {
+    let sizes = stock.constant(Tensor::vector(&[width as i64, size_of::<f32>() as i64]))?;
     let last = stock.int(-1)?;
     let parts = stock.node("SplitV", &[rows, sizes, last], attrs! { num_split: 2 })?;
     let scales = stock.op_with("Bitcast", &[parts.port(1)], Attrs::new().with("type", DType::F32))?;

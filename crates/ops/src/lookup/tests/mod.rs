@@ -108,7 +108,7 @@ fn bag_lookup() {
 
 /// A concatenation, and at times a second result that shares its first columns.
 fn group_node(draw: &mut Draw) -> Attrs {
-    let (mut group, width) = (Group::default(), draw.pick([1, 2, 8, 34]));
+    let (mut group, width) = (Group::default(), draw.pick([1, 2, 8, 32, 34]));
     let columns: Vec<usize> = (0..draw.rng.usize(1..4)).map(|_| draw.column(&mut group, width)).collect();
     group.results.push(Output { columns: columns.clone(), sum: false, shape: vec![columns.len(), width] });
     if draw.rng.bool() {
@@ -193,6 +193,7 @@ fn a_malformed_group_is_refused() {
         (r#"{"shards":[1],"width":0}"#, "has no width"),
         (r#"{"shards":[1],"width":18446744073709551615}"#, "but its shape is [3]"),
         (r#"{"shards":[1,1],"width":2,"div_rows":1}"#, "cannot be dealt"),
+        (r#"{"shards":[1],"width":2,"stored":"compact_int8"}"#, "must be at least 8 wide"),
     ] {
         let error = run(GROUP, saved_group(table), &saved_inputs(0)).unwrap_err();
         assert!(error.message().contains(cause), "{table}: {error}");

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use crate::kernels::lookup::element::SCALE_BITS;
 use crate::lookup::group::*;
 use crate::tensor::{DType, Tensor};
 
@@ -98,7 +99,8 @@ impl Draw {
 
     pub fn table(&mut self, width: usize) -> TableSpec {
         let count = self.pick([1, 1, 1, 2, 3]);
-        let stored = self.pick([Stored::Float32, Stored::Float32, Stored::Float16, Stored::Bfloat16, Stored::Int8]);
+        let int8 = if width >= SCALE_BITS && self.rng.bool() { Stored::CompactInt8 } else { Stored::Int8 };
+        let stored = self.pick([Stored::Float32, Stored::Float32, Stored::Float16, Stored::Bfloat16, int8]);
         let rows = |shard: i64| (shard..TABLE_ROWS).step_by(count as usize).count();
         let shards = (0..count).map(|shard| self.shard(rows(shard), width, stored)).collect();
         let div_rows = self.pick([0, TABLE_ROWS as u64]);
@@ -106,6 +108,12 @@ impl Draw {
     }
 
     fn shard(&mut self, rows: usize, width: usize, stored: Stored) -> Input {
+        if stored == Stored::CompactInt8 {
+            let mut codes: Vec<u8> = (0..rows * width).map(|_| self.rng.u8(..)).collect();
+            // Keeps the scales between 2⁻⁸ and 2⁻⁴, as the other tables' are.
+            codes.chunks_mut(width).for_each(|row| (5..8).for_each(|at| row[at] = row[at] & !1 | u8::from(at != 6)));
+            return self.push(Tensor::new(&[rows, width], &codes).unwrap());
+        }
         if stored != Stored::Int8 {
             let input = self.floats(&[rows, width]);
             let cast = crate::testing::run("Cast", crate::attrs! { DstT: stored.dtype() }, &self.inputs[input..]);
