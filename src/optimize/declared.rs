@@ -47,13 +47,14 @@ pub fn rewrite_for_any_feed(mut model: Model, options: &OptimizeOptions, rewrite
     }
 
     let may_do_without = !must_expand && !inputs.iter().any(is_checked);
-    let spare = may_do_without.then(|| model.clone());
+    let original = model.clone();
     wanted.iter().for_each(|input| remove_check(&mut model.graph, input));
     let (mut relying, mut report) = rewrite_hiding(model, &unwanted, options, rewrite)?;
     let quietly = OptimizeOptions { dump: None, explain: false, ..options.clone() };
-    if let Some(Ok((free, free_report))) =
-        spare.map(|model| rewrite_hiding(model, &Vec::from_iter(&inputs), &quietly, rewrite))
-        && (free_report.ops_after == report.ops_after || escapes_a_check(&relying, &free, &wanted, options))
+    if (may_do_without || escapes_a_check(&relying, &original, &wanted, options))
+        && let Ok((free, free_report)) = rewrite_hiding(original, &Vec::from_iter(&inputs), &quietly, rewrite)
+        && ((may_do_without && free_report.ops_after == report.ops_after)
+            || escapes_a_check(&relying, &free, &wanted, options))
     {
         return Ok((free, Report { misses: report.misses, ..free_report }));
     }

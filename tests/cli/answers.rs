@@ -136,6 +136,15 @@ fn an_output_that_only_the_shape_decides_is_not_folded_past_its_check() {
 }
 
 #[test]
+fn such_an_output_is_not_folded_where_fused_ops_are_spelled_out() {
+    let fused = node("z", "GraphfuseActivation", &["x"], &[("activation", r#"s: "Swish""#)]);
+    let shell = with_graph(&[input("x", &[3]), node("y", "Size", &["x"], &[FLOAT]), fused]);
+    shell.succeeds("optimize graph.pbtxt -o out.pb --outputs y,z --target tensorflow");
+    let outputs = run_unchecked(shell.path("out.pb"), &[("x", Tensor::vector(&[1f32; 6]))]).unwrap();
+    assert!(outputs.contains(&Tensor::scalar(6)), "{outputs:?}");
+}
+
+#[test]
 fn a_saved_model_never_gives_another_answer_to_such_a_feed() {
     let shell = Shell::new();
     let feeds = [
