@@ -189,6 +189,23 @@ fn convolutions_need_calibration_and_hand_on_codes() {
 }
 
 #[test]
+fn a_first_layer_stays_wide_with_the_depthwise_one_behind_it() {
+    let mut maker = Maker::new();
+    let image = maker.drawn(&[2, 6, 6, 3]);
+    let mut value = maker.input("image", image);
+    let depthwise = ("DepthwiseConv2dNative", [3, 3, 16, 1]);
+    for (op, shape) in [("Conv2D", [3, 3, 3, 16]), depthwise, ("Conv2D", [1, 1, 16, 16]), depthwise] {
+        let weights = maker.weights("weights", &shape);
+        value = maker.convolution(op, value, weights);
+    }
+    maker.add("y", "Relu", &[value], Attrs::new());
+    let shell = maker.finish();
+    let ops = &shell.narrow("--precision int8 --calibrate feed.npz")["ops_after"];
+    assert_eq!(ops["GraphfuseInt8Conv"], 2, "{ops}");
+    assert!((1e-3..0.03).contains(&shell.error(|_| true)));
+}
+
+#[test]
 fn ranges_and_weights_from_training_are_kept_as_they_are() {
     let mut maker = Maker::new();
     let image = maker.drawn(&[2, 4, 4, 3]);
@@ -218,9 +235,9 @@ fn a_large_table_of_a_saved_model_goes_into_its_checkpoint() {
     maker.model.save(shell.path("wide")).unwrap();
     shell.succeeds("optimize wide -o narrow --precision int8 --outputs large_rows");
     assert!(shell.size("narrow/saved_model.pb") < 1e5);
-    assert!((1.36e6..1.4e6).contains(&shell.size("narrow/variables/variables.data-00000-of-00001")));
+    assert!((1.28e6..1.32e6).contains(&shell.size("narrow/variables/variables.data-00000-of-00001")));
     shell.succeeds("run wide --outputs large_rows -o rows.npz");
-    shell.succeeds("verify narrow rows.npz --outputs large_rows --atol 0.002");
+    shell.succeeds("verify narrow rows.npz --outputs large_rows --atol 0.0045");
     shell.succeeds("verify wide narrow --feed @ranker/request.json --atol 0.01");
 }
 

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::rounding::compensate;
 use super::seen::Seen;
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, Port};
@@ -17,6 +18,9 @@ use crate::tensor::Tensor;
 const LEAST_DENSE_DEPTH: usize = 64;
 const LEAST_DENSE_COLUMNS: usize = 48;
 const LEAST_CHANNELS: usize = 8;
+/// A layer of so few products spends much of its time on its results. It gains less from light weights than from the
+/// bit that they cost, since it is mostly among the first, whose errors pass through all others.
+const MOST_DEPTH_OF_FULL_WEIGHTS: usize = 32;
 /// Fewer vectors say too little of each channel's range.
 const LEAST_VECTORS: usize = 12;
 
@@ -61,17 +65,19 @@ pub fn learned_levels(graph: &Graph, id: NodeId) -> Option<Levels> {
 pub fn find(graph: &Graph, nodes: &[NodeId]) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = nodes.iter().filter_map(|&id| Candidate::of(graph, id)).collect();
     // In float32, a depthwise convolution takes its input from cache. Only codes straight from a kernel are faster.
-    let encoding: FxHashSet<NodeId> = candidates.iter().filter(|it| it.can_give_codes()).map(Candidate::node).collect();
-    let mut slower = FxHashSet::default();
+    // Behind a first layer those gain little too, and the errors of both would pass through all other layers.
+    let encoding: FxHashSet<NodeId> =
+        candidates.iter().filter(|it| it.can_give_codes() && !it.reads_few_channels()).map(Candidate::node).collect();
+    let mut wide = FxHashSet::default();
     for depthwise in candidates.iter().filter(|it| it.is_depthwise()) {
         let input = depthwise.chain.inputs[0].node;
         let source = if depthwise.learned.is_some() { graph[input].inputs()[0].node } else { input };
         if !encoding.contains(&source) {
-            slower.insert(depthwise.node());
-            slower.extend((graph[source].dependent_count() == 1).then_some(source));
+            wide.insert(depthwise.node());
+            wide.extend((graph[source].dependent_count() == 1).then_some(source));
         }
     }
-    candidates.retain(|it| !slower.contains(&it.node()));
+    candidates.retain(|it| !wide.contains(&it.node()));
     candidates
 }
 
@@ -110,6 +116,11 @@ impl Candidate {
         self.filter.is_some_and(|filter| filter.groups > 1)
     }
 
+    /// As a network's first layer does, unless it was trained for int8.
+    fn reads_few_channels(&self) -> bool {
+        self.learned.is_none() && self.filter.is_some_and(|filter| filter.inputs < LEAST_CHANNELS)
+    }
+
     /// Whether its kernel makes codes as fast as floats.
     pub fn can_give_codes(&self) -> bool {
         let stages = &self.chain.epilogue.0[..];
@@ -120,6 +131,11 @@ impl Candidate {
     /// The values of which calibration must know.
     pub fn watched(&self) -> impl Iterator<Item = Port> + use<> {
         std::iter::once(self.chain.inputs[0]).chain(self.can_give_codes().then_some(self.node().port(0)))
+    }
+
+    /// The input, if each output sums all of its channels.
+    pub fn mixed(&self) -> Option<Port> {
+        (!self.is_depthwise()).then(|| self.chain.inputs[0])
     }
 
     /// There is no layer if a convolution lacks the range of its input.
@@ -144,13 +160,18 @@ impl Candidate {
             _ => vec![1.0; depth],
         };
         let rounding = match (&self.chain.head, &self.filter) {
-            _ if self.is_depthwise() => Rounding::Full,
+            _ if self.is_depthwise() || depth <= MOST_DEPTH_OF_FULL_WEIGHTS => Rounding::Full,
             (Head::Conv(convolution), Some(filter)) => Rounding::Light {
                 run_len: Int8Conv::run_len(filter, convolution.window.dilations.last().copied().unwrap_or(1)),
             },
             _ => Rounding::Light { run_len: depth },
         };
-        let Weights { codes, scales } = Weights::new(&values, columns, rounding, self.learned.is_some());
+        let mut rounded = Weights::new(&values, columns, rounding, self.learned.is_some());
+        if let Some(seen) = own {
+            let channels = self.filter.map_or(depth, |filter| filter.inputs / filter.groups);
+            compensate(&mut rounded, &values, rounding, &gains[..channels], seen);
+        }
+        let Weights { codes, scales } = rounded;
 
         let given = inputs.get(2).filter(|_| self.chain.epilogue.0[0] == Stage::BiasAdd).map(|&bias| graph.fact(bias));
         let given = given.filter(|bias| bias.rank() == Some(1)).and_then(floats).filter(|bias| bias.len() == columns);

@@ -7,8 +7,11 @@
 mod budget;
 mod encoding;
 mod layers;
+mod moments;
 mod outcome;
 mod parts;
+mod rounding;
+mod rows;
 mod samples;
 mod seen;
 mod tables;

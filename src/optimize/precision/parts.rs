@@ -63,7 +63,8 @@ impl Parts {
                 candidates.iter().filter(|it| is_sampled(it.node())).flat_map(|it| it.watched()).collect();
             watched.sort();
             watched.dedup();
-            let seen = samples.map(|samples| samples.observe(&wide, &watched)).transpose()?.unwrap_or_default();
+            let mixed = candidates.iter().filter_map(|it| it.mixed()).collect();
+            let seen = samples.map(|samples| samples.observe(&wide, &watched, &mixed)).transpose()?.unwrap_or_default();
             let count = candidates.len();
             layers = candidates
                 .into_iter()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::OutputError;
 use super::seen::Seen;
@@ -19,6 +19,8 @@ use crate::tensor::{DType, Tensor};
 const LEAST_ROWS_TO_HOLD_OUT: usize = 16;
 /// So many values are fetched in one run, since all of them are then in memory together.
 const MOST_OBSERVED: usize = 24;
+/// About so many of a value's vectors are enough to show how its channels move together.
+const RELATED_VECTORS: u64 = 2048;
 const TIMED_CALLS: usize = 9;
 
 /// The interface that is measured with its requests, if there are any.
@@ -83,8 +85,11 @@ impl Samples {
         self.requests.iter().flat_map(|request| request.rows.clone()).filter(|&row| self.is_measured(row)).count()
     }
 
-    /// Watches float32 values of the model, on the rows that are not held out.
-    pub fn observe(&self, model: &Model, ports: &[Port]) -> Result<FxHashMap<Port, Seen>> {
+    /// Watches float32 values of the model, on the rows that are not held out. Those in `mixed` get their moments too.
+    pub fn observe(&self, model: &Model, ports: &[Port], mixed: &FxHashSet<Port>) -> Result<FxHashMap<Port, Seen>> {
+        let rows = self.requests.last().map_or(0, |request| request.rows.end);
+        // Pixels at a fixed distance might all lie at one edge.
+        let mut random = fastrand::Rng::with_seed(0);
         let mut seen: FxHashMap<Port, Seen> = FxHashMap::default();
         for ports in ports.chunks(MOST_OBSERVED) {
             let outputs = ports.iter().map(|&port| Endpoint::named(&model.graph.tensor_name(port))).collect();
@@ -96,7 +101,13 @@ impl Samples {
                     for (_, part) in
                         request.by_row(value.values()?, channels).filter(|(row, _)| !self.is_held_out(*row))
                     {
-                        seen.entry(port).or_default().add(part, channels);
+                        let seen = seen.entry(port).or_default();
+                        seen.add(part, channels);
+                        if mixed.contains(&port) {
+                            let all = (rows * (part.len() / channels)).max(1) as u64;
+                            let sample = part.chunks_exact(channels).filter(|_| random.u64(..all) < RELATED_VECTORS);
+                            sample.for_each(|vector| seen.moments.add(vector));
+                        }
                     }
                 }
             }

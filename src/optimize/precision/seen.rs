@@ -1,5 +1,6 @@
 //! What calibration saw of a float32 value, and the levels that suit it.
 
+use super::moments::Moments;
 use crate::kernels::narrow::Levels;
 
 /// Values are counted by their sign, their exponent and the first five bits of their mantissa.
@@ -14,6 +15,11 @@ pub struct Seen {
     pub vectors: usize,
     pub sums: Vec<f64>,
     pub peaks: Vec<f32>,
+    /// Of a sample of the vectors, and only where a layer mixes their channels.
+    pub moments: Moments,
+    /// Over each two vectors that follow one another: their squares, and the squares of their differences.
+    squares: f64,
+    changes: f64,
 }
 
 impl Seen {
@@ -31,6 +37,16 @@ impl Seen {
             }
             self.vectors += 1;
         }
+        for (&earlier, &later) in values.iter().zip(values.iter().skip(channels)) {
+            self.squares += f64::from(earlier * earlier + later * later);
+            self.changes += f64::from((later - earlier).powi(2));
+        }
+    }
+
+    /// The correlation of two pixels of a window, which are about two apart.
+    pub fn likeness_of_taps(&self) -> f32 {
+        let of_neighbours = 1.0 - self.changes / self.squares;
+        if of_neighbours > 0.0 { of_neighbours.min(0.9).powi(2) as f32 } else { 0.0 }
     }
 
     pub fn is_finite(&self) -> bool {

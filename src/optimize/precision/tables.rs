@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use half::bf16;
 use rustc_hash::FxHashMap;
 
-use super::Precision;
 use super::parts::{add_constant, replace};
+use super::{Precision, rows};
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, Port};
 use crate::ops::lookup::group::{Combine, Group, Kind, Pool, Stored};
@@ -17,8 +17,6 @@ use crate::tensor::{DType, Tensor};
 
 /// A smaller table stays in cache as it is.
 const LEAST_ELEMENTS: usize = 1 << 10;
-/// A row's scale takes four bytes, so a narrower row is no smaller in int8 than in bfloat16.
-const LEAST_INT8_WIDTH: usize = 5;
 
 pub struct Table {
     /// Each shard's float constant, and its narrow value.
@@ -78,37 +76,12 @@ fn narrowed(graph: &Graph, shards: &[Port], precision: Precision) -> Option<Resu
     };
     let values: Vec<&[f32]> = shards.iter().map(read).collect::<Option<_>>()?;
     let elements: usize = values.iter().map(|values| values.len()).sum();
-    let is_int8 = precision == Precision::Int8 && width >= LEAST_INT8_WIDTH;
-    let narrow = |(&shard, values): (&Port, &[f32])| {
-        Ok((shard, if is_int8 { in_int8(values, width)? } else { in_bfloat16(values, width)? }))
-    };
     (elements >= LEAST_ELEMENTS).then(|| {
-        let shards: Vec<(Port, Tensor)> = shards.iter().zip(values).map(narrow).collect::<Result<_>>()?;
+        let shards: Vec<(Port, Tensor)> =
+            shards.iter().copied().zip(rows::narrowed(&values, width, precision)?).collect();
         let narrow_bytes = shards.iter().map(|(_, narrow)| narrow.bytes().len()).sum();
         Ok(Table { shards, bytes: [elements * size_of::<f32>(), narrow_bytes] })
     })
-}
-
-fn in_bfloat16(values: &[f32], width: usize) -> Result<Tensor> {
-    let mut table = Tensor::zeros(DType::BF16, &[values.len() / width, width])?;
-    table.values_mut()?.iter_mut().zip(values).for_each(|(narrow, &value)| *narrow = bf16::from_f32(value));
-    Ok(table)
-}
-
-/// Each row is its codes, and then the bytes of its scale.
-fn in_int8(values: &[f32], width: usize) -> Result<Tensor> {
-    let stride = width + size_of::<f32>();
-    let mut table = Tensor::zeros(DType::I8, &[values.len() / width, stride])?;
-    for (row, narrow) in values.chunks_exact(width).zip(table.bytes_mut()?.chunks_exact_mut(stride)) {
-        let scale = row.iter().fold(0.0, |largest, value| value.abs().max(largest)) / 127.0;
-        if scale.is_normal() {
-            let (codes, trailer) = narrow.split_at_mut(width);
-            let code = |value: f32| (value / scale + 0.5f32.copysign(value)) as i8;
-            codes.iter_mut().zip(row).for_each(|(byte, &value)| *byte = code(value).cast_unsigned());
-            trailer.copy_from_slice(&scale.to_le_bytes());
-        }
-    }
-    Ok(table)
 }
 
 pub fn write(graph: &mut Graph, tables: &[&Table]) -> Result<()> {

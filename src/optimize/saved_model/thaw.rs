@@ -24,7 +24,7 @@ pub fn large_constants(model: &mut Model, boundary: &Boundary) -> Result<Vec<(Sm
         let is_free =
             node.op() == "Const" && node.controls().is_empty() && !node.pinned && !fed.contains(node.name().as_str());
         let is_large = |value: &&Constant| {
-            matches!(value.dtype(), DType::F32 | DType::BF16 | DType::I8)
+            matches!(value.dtype(), DType::F32 | DType::BF16 | DType::I8 | DType::U8)
                 && value.stored_bytes() > LARGEST_FROZEN_VARIABLE
         };
         let Some(value) = node.attr::<&Constant>("value").ok().filter(|_| is_free).filter(is_large).cloned() else {
