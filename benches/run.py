@@ -24,7 +24,10 @@ ENVIRONMENTS = {
         ["--no-deps", "tensorflow-ranking==0.5.5", "tensorflow-serving-api==2.15.1"],
     ],
     "tf222": [["tensorflow-cpu==2.22.0"], ["--no-deps", "keras-rs==0.4.0"]],
-    "engines": [["numpy", "onnxruntime", "onnxruntime-extensions", "openvino", "openvino-tokenizers", "tract"]],
+    "engines": [
+        ["numpy", "onnxruntime", "onnxruntime-extensions", "openvino", "openvino-tokenizers", "tract"],
+        ["nncf", "onnx", "sympy"],
+    ],
 }
 ENVIRONMENT_OF_SET = {"standard": "tf215", "zoo": "tf215", "zoo_keras3": "tf222"}
 ENVIRONMENT_OF_PEER = {

@@ -83,10 +83,17 @@ def measure_run(
     return Row(case.folder.name, case.batch(run), options.threads, options.rotate, engines, limit_us)
 
 
+def int8_share(ours: Result) -> str:
+    if ours.problems:
+        return "fails"
+    return f"{statistics.median(ours.rounds_us['int8']) / statistics.median(ours.rounds_us['default']):.0%}"
+
+
 def print_table(rows: list[Row], options: argparse.Namespace) -> None:
     feeds = "rotating feeds" if options.rotate else "one feed repeated"
     print(f"Median microseconds; threads: {options.threads}; {feeds}.")
-    print("The speed-up is the fastest peer's time over ours, and the share is the machine's limit over ours.\n")
+    share = "our int8 time over our float32 time" if options.int8 else "the machine's limit over ours"
+    print(f"The speed-up is the fastest peer's time over ours, and the share is {share}.\n")
     print(f"{'model':<26}{'batch':>7}" + "".join(f"{name:>14}" for name in [*rows[0].engines, "speed-up", "share"]))
     notes: dict[str, int] = {}
     for row in rows:
@@ -100,7 +107,10 @@ def print_table(rows: list[Row], options: argparse.Namespace) -> None:
         fastest = min(filter(None, (row.engines[name].median_us for name in PEERS)), default=None)
         ours = row.engines[Graphfuse.name].median_us
         cells.append(f"{fastest / ours:.2f}" if fastest and ours else "")
-        cells.append(f"{row.limit_us / ours:.0%}" if row.limit_us and ours else "")
+        if options.int8:
+            cells.append(int8_share(row.engines[Graphfuse.name]))
+        else:
+            cells.append(f"{row.limit_us / ours:.0%}" if row.limit_us and ours else "")
         print(f"{row.model:<26}{row.batch:>7}" + "".join(f"{cell:>14}" for cell in cells))
     versions = {name: result.version for row in rows for name, result in row.engines.items() if result.version}
     print("\n" + ", ".join(f"{name} {version}" for name, version in versions.items()))
@@ -118,6 +128,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--rotate", action="store_true", help="change the ids on each call, so that rows leave the cache"
     )
+    parser.add_argument("--int8", action="store_true", help="let every engine use int8, calibrated on the feeds")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write every round's figures")
     parser.add_argument("--machine", metavar="FILE", type=Path, help="what `cargo bench --bench machine` printed")
     parser.add_argument("--rounds", type=int, default=3)
@@ -129,7 +140,8 @@ def parse_options() -> argparse.Namespace:
     if len(options.python) > len(defaults):
         parser.error(f"--python takes one of {list(defaults)}")
     options.rates = Machine.read(options.machine, options.threads) if options.machine else None
-    options.cases = [case for case in cases_in(options.folder) if not options.only or case.folder.name in options.only]
+    cases = cases_in(options.folder, int8=options.int8)
+    options.cases = [case for case in cases if not options.only or case.folder.name in options.only]
     if not options.cases:
         parser.error("there is no such model")
     return options
@@ -148,7 +160,7 @@ def main() -> int:
     print_table(rows, options)
     if options.json:
         options.json.write_text(json.dumps([asdict(row) for row in rows], indent=1) + "\n")
-    return int(any(row.engines[Graphfuse.name].median_us is None for row in rows))
+    return int(any(row.engines[Graphfuse.name].problems for row in rows))
 
 
 if __name__ == "__main__":

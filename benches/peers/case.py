@@ -15,6 +15,8 @@ Arrays = dict[str, NDArray[Any]]
 # A rotation has as many feeds as fit in these bytes, within these bounds.
 ROTATION_BYTES = 64 << 20
 SHORTEST_ROTATION, LONGEST_ROTATION = 8, 1024
+# The largest error of an int8 answer that counts, over the spread of the recorded values.
+MOST_INT8_ERROR = 0.25
 
 
 class UnavailableError(Exception):
@@ -42,8 +44,8 @@ def holds_strings(array: NDArray[Any]) -> bool:
 
 
 class Case:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, int8: bool = False) -> None:
+        self.folder, self.int8 = folder, int8
         self.spec = json.loads((folder / "case.json").read_text())
         self.model: Path = folder / self.spec["model"]
         self.runs = range(len(self.spec["runs"]))
@@ -85,6 +87,12 @@ class Case:
             if (got.dtype, got.shape) != (expected.dtype, expected.shape):
                 raise UnavailableError(f"wrong answer: {name} is {got.dtype}{list(got.shape)}")
             is_float = expected.dtype.kind == "f"
+            if is_float and self.int8:
+                spread = np.std(np.concatenate([self.expected(other)[name] for other in self.runs], axis=None))
+                error = np.sqrt(np.mean((got - expected) ** 2)) / spread
+                if not error <= MOST_INT8_ERROR:
+                    raise UnavailableError(f"wrong answer: {name} has an error of {error:.2f}")
+                continue
             agrees = np.isclose(got, expected, self.spec["rtol"], self.spec["atol"]) if is_float else got == expected
             if differing := np.sum(~agrees):
                 raise UnavailableError(f"wrong answer: {differing} of {got.size} elements of {name} differ")
@@ -96,8 +104,8 @@ class Case:
         return str(self.onnx)
 
 
-def cases_in(folder: Path) -> list[Case]:
-    return [Case(path.parent) for path in sorted(folder.glob("*/case.json"))]
+def cases_in(folder: Path, *, int8: bool = False) -> list[Case]:
+    return [Case(path.parent, int8=int8) for path in sorted(folder.glob("*/case.json"))]
 
 
 def _other_ids(ids: NDArray[Any], rows: int, turn: int) -> NDArray[Any]:

@@ -21,6 +21,8 @@ ENVIRONMENT = os.environ | {
     "TF_ENABLE_ONEDNN_OPTS": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "ORT_DISABLE_TELEMETRY": "1",
+    # Keeps OpenVINO's quantizer from sending usage statistics.
+    "NNCF_CI": "1",
 }
 
 # For each run of a case: what is wrong with each set-up, or None.
@@ -43,7 +45,7 @@ class Peer:
     def __init__(self, name: str, case: Case, options: Namespace) -> None:
         self.name, self.options = name, options
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
-        arguments = [name, str(case.folder), str(options.threads), str(options.rotate)]
+        arguments = [name, str(case.folder), str(options.threads), str(options.rotate), str(case.int8)]
         command = [options.python[name], "-m", "peers.worker", *arguments]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, text=True, env=ENVIRONMENT)
@@ -84,6 +86,8 @@ class Graphfuse:
     def __init__(self, case: Case, options: Namespace) -> None:
         self.case, self.options, self.scratch = case, options, tempfile.TemporaryDirectory()
         self.feeds: list[list[Path]] = []
+        # By set-up.
+        self.models = {"default": case.model}
 
     def _execute(self, *arguments: object) -> str:
         command = [self.options.graphfuse, *map(str, arguments)]
@@ -95,18 +99,17 @@ class Graphfuse:
             raise UnavailableError(f"exit {done.returncode}: {gist(done.stderr)}")
         return done.stdout
 
-    def _evaluate(self, verb: str, feeds: list[Path], *flags: object) -> str:
+    def _evaluate(self, verb: str, set_up: str, feeds: list[Path], *flags: object) -> str:
         spec = self.case.spec
         selection = (
             f"--outputs={','.join(spec['outputs'])}" if "outputs" in spec else f"--signature={spec['signature']}"
         )
-        threads = f"--threads={self.options.threads}"
-        return self._execute(verb, self.case.model, selection, threads, *(f"--feed={feed}" for feed in feeds), *flags)
+        return self._execute(verb, self.models[set_up], selection, *(f"--feed={feed}" for feed in feeds), *flags)
 
-    def _problem(self, run: int) -> str | None:
-        results = Path(self.scratch.name, "results.npz")
+    def _problem(self, run: int, set_up: str) -> str | None:
+        results, threads = Path(self.scratch.name, "results.npz"), f"--threads={self.options.threads}"
         try:
-            self._evaluate("run", [self.case.feed_file(run)], "-o", results)
+            self._evaluate("run", set_up, [self.case.feed_file(run)], threads, "-o", results)
             self.case.verify(run, read_npz(results))
         except UnavailableError as error:
             return str(error)
@@ -118,10 +121,16 @@ class Graphfuse:
             for turn, feed in islice(enumerate(self.case.feeds(run, rotate=self.options.rotate)), 1, None):
                 self.feeds[run].append(Path(self.scratch.name, f"{run}.{turn}.npz"))
                 np.savez(self.feeds[run][turn], **feed)  # type: ignore[arg-type]
-        return self._execute("--version").split()[-1], [{"default": self._problem(run)} for run in self.case.runs]
+        if self.case.int8:
+            self.models["int8"] = Path(self.scratch.name, self.case.model.name)
+            calibration = (f"--calibrate={self.case.feed_file(run)}" for run in self.case.runs)
+            self._evaluate("optimize", "default", [], "--precision=int8", *calibration, "-o", self.models["int8"])
+        problems = [{set_up: self._problem(run, set_up) for set_up in self.models} for run in self.case.runs]
+        return self._execute("--version").split()[-1], problems
 
     def time(self, run: int, set_up: str) -> float:
-        report = self._evaluate("bench", self.feeds[run], f"--seconds={self.options.seconds}", "--json")
+        flags = f"--threads={self.options.threads}", f"--seconds={self.options.seconds}", "--json"
+        report = self._evaluate("bench", set_up, self.feeds[run], *flags)
         return float(json.loads(report)["median_us"])
 
     def close(self) -> None:

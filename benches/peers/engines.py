@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from . import quantized
 from .case import Arrays, Case, UnavailableError, holds_strings, tensor_name
 
 
@@ -93,7 +94,7 @@ def tensorflow(case: Case, threads: int) -> Engine:
 def onnxruntime(case: Case, threads: int) -> Engine:
     import onnxruntime as ort
 
-    def load(sizes: dict[str, int]) -> Any:
+    def load(path: str, sizes: dict[str, int]) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         for name, size in sizes.items():
@@ -102,23 +103,27 @@ def onnxruntime(case: Case, threads: int) -> Engine:
             import onnxruntime_extensions
 
             options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
-        return ort.InferenceSession(case.onnx_file(), options, ["CPUExecutionProvider"])
+        return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
 
-    declared = {tensor.name: tensor.shape for tensor in load({}).get_inputs()}
+    declared = {tensor.name: tensor.shape for tensor in load(case.onnx_file(), {}).get_inputs()}
 
     def convert(arrays: Arrays) -> Arrays:
         return {name: as_objects(_as_text(arrays[_key([name], arrays)])) for name in declared}
 
-    def set_up(sample: Arrays, outputs: list[str]) -> Runner:
+    def set_up(source: Callable[[], str], sample: Arrays, outputs: list[str]) -> Runner:
         sizes = (
             pair for name, array in convert(sample).items() for pair in zip(declared[name], array.shape, strict=False)
         )
-        session = load({dimension: size for dimension, size in sizes if isinstance(dimension, str)})
+        session = load(source(), {dimension: size for dimension, size in sizes if isinstance(dimension, str)})
         names = [output.name for output in session.get_outputs()]
         keys = [_key([name], outputs) for name in names]
         return Runner(convert, functools.partial(session.run, names), lambda got: dict(zip(keys, got, strict=True)))
 
-    return ort.__version__, {"onnx": set_up}
+    sources: dict[str, Callable[[], str]] = {"onnx": case.onnx_file}
+    if case.int8:
+        sources["int8, dynamic"] = lambda: quantized.onnx_dynamic(case)
+        sources["int8, static"] = lambda: quantized.onnx_static(case, (convert(case.feed(run)) for run in case.runs))
+    return ort.__version__, {name: functools.partial(set_up, path) for name, path in sources.items()}
 
 
 def openvino(case: Case, threads: int) -> Engine:
@@ -155,7 +160,12 @@ def openvino(case: Case, threads: int) -> Engine:
             lambda results: {_key(port.get_names(), outputs): np.array(results[port]) for port in compiled.outputs},
         )
 
-    sources = {"tensorflow": lambda: str(case.model), "onnx": case.onnx_file}
+    def in_int8() -> str:
+        graph, feeds = core.read_model(case.onnx_file()), map(case.feed, case.runs)
+        lists = [[_as_text(feed[_key(port.get_names(), feed)]) for port in graph.inputs] for feed in feeds]
+        return quantized.openvino_int8(case, graph, lists)
+
+    sources = {"tensorflow": lambda: str(case.model), "onnx": case.onnx_file} | ({"int8": in_int8} if case.int8 else {})
     return ov.get_version().split("-")[0], {name: functools.partial(set_up, path) for name, path in sources.items()}
 
 

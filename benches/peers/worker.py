@@ -49,11 +49,11 @@ def serve(peer: str, case: Case, threads: int, *, rotate: bool) -> Iterator[dict
         yield {"median_us": median_us(*ready[run, name], seconds)}
 
 
-def main(peer: str, folder: str, threads: str, rotate: str) -> None:
+def main(peer: str, folder: str, threads: str, rotate: str, int8: str) -> None:
     # Engines print what they like, so replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    for reply in serve(peer, Case(Path(folder)), int(threads), rotate=rotate == "True"):
+    for reply in serve(peer, Case(Path(folder), int8=int8 == "True"), int(threads), rotate=rotate == "True"):
         print(json.dumps(reply), file=replies)
 
 
