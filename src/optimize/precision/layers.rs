@@ -18,8 +18,8 @@ use crate::tensor::Tensor;
 const LEAST_DENSE_DEPTH: usize = 64;
 const LEAST_DENSE_COLUMNS: usize = 48;
 const LEAST_CHANNELS: usize = 8;
-/// A layer of so few products spends much of its time on its results. It gains less from light weights than from the
-/// bit that they cost, since it is mostly among the first, whose errors pass through all others.
+/// Light weights save little time in so short a sum. Such layers are mostly among the first, whose errors pass through
+/// all the others, so they keep the bit that light weights cost.
 const MOST_DEPTH_OF_FULL_WEIGHTS: usize = 32;
 /// Fewer vectors say too little of each channel's range.
 const LEAST_VECTORS: usize = 12;

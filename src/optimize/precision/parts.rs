@@ -55,7 +55,7 @@ impl Parts {
         let is_open =
             |&id: &NodeId| !graph[id].pinned && !graph[id].is_fed() && (options.max_error.is_none() || is_sampled(id));
         let open: Vec<NodeId> = order.into_iter().filter(is_open).collect();
-        let tables = tables::find(graph, &open, options.precision)?;
+        let tables = tables::find(graph, &open, options)?;
         let mut layers = Vec::new();
         if options.precision == Precision::Int8 && options.target == Target::Graphfuse {
             let candidates = layers::find(graph, &open);

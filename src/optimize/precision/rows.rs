@@ -5,6 +5,7 @@ use half::bf16;
 use super::Precision;
 use crate::error::Result;
 use crate::kernels::lookup::element::{COMPACT_SCALES, SCALE_BITS};
+use crate::ops::Target;
 use crate::tensor::{DType, Tensor};
 
 /// A row's scale takes four bytes, so a narrower row is no smaller in int8 than in bfloat16.
@@ -12,15 +13,16 @@ const LEAST_INT8_WIDTH: usize = 5;
 /// Rows of a multiple of this are compact. They then keep to their cache lines, and few of their codes lose a bit.
 const COMPACT_WIDTH: usize = 32;
 
-/// All shards are stored in one way.
-pub fn narrowed(shards: &[&[f32]], width: usize, precision: Precision) -> Result<Vec<Tensor>> {
+/// All shards are stored in one way. Stock ops would read compact rows more slowly than the others.
+pub fn narrowed(shards: &[&[f32]], width: usize, precision: Precision, target: Target) -> Result<Vec<Tensor>> {
     let has_compact_scale = |row: &[f32]| {
         row.iter().all(|&value| value == 0.0)
             || (COMPACT_SCALES[0]..=COMPACT_SCALES[COMPACT_SCALES.len() - 1]).contains(&least_scale(row))
     };
     let mut rows = shards.iter().flat_map(|values| values.chunks_exact(width));
+    let may_be_compact = target == Target::Graphfuse && width.is_multiple_of(COMPACT_WIDTH);
     let store = match precision {
-        Precision::Int8 if width.is_multiple_of(COMPACT_WIDTH) && rows.all(has_compact_scale) => in_compact_int8,
+        Precision::Int8 if may_be_compact && rows.all(has_compact_scale) => in_compact_int8,
         Precision::Int8 if width >= LEAST_INT8_WIDTH => in_int8,
         _ => in_bfloat16,
     };
@@ -86,7 +88,7 @@ mod tests {
         };
         let largest = COMPACT_SCALES.iter().flat_map(|scale| [127.0 * scale, 130.0 * scale]).take(511).chain([0.0]);
         let values: Vec<f32> = largest.flat_map(&mut row).collect();
-        let table = narrowed(&[&values], 32, Precision::Int8).unwrap().remove(0);
+        let table = narrowed(&[&values], 32, Precision::Int8, Target::Graphfuse).unwrap().remove(0);
         for (row, codes) in values.chunks(32).zip(table.values::<u8>().unwrap().chunks(32)) {
             let step = 1.125 * least_scale(row);
             for (at, (value, code)) in row.iter().zip(codes).enumerate() {
@@ -94,8 +96,9 @@ mod tests {
                 assert!(error <= step * if at < SCALE_BITS { 1.0 } else { 0.5 }, "{row:?} as {codes:?}");
             }
         }
-        for largest in [1e-44, 1e-8, 2e3] {
-            let shards = narrowed(&[&values, &row(largest)], 32, Precision::Int8).unwrap();
+        let fused = [1e-44, 1e-8, 2e3].map(|largest| (largest, Target::Graphfuse));
+        for (largest, target) in fused.into_iter().chain([(1.0, Target::Tensorflow)]) {
+            let shards = narrowed(&[&values, &row(largest)], 32, Precision::Int8, target).unwrap();
             assert!(shards.iter().all(|shard| shard.dtype() == DType::I8 && shard.shape()[1] == 36));
         }
     }

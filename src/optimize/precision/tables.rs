@@ -6,12 +6,13 @@ use half::bf16;
 use rustc_hash::FxHashMap;
 
 use super::parts::{add_constant, replace};
-use super::{Precision, rows};
+use super::rows;
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, Port};
 use crate::ops::lookup::group::{Combine, Group, Kind, Pool, Stored};
 use crate::ops::lookup::{GROUP, single};
 use crate::ops::{Site, attrs};
+use crate::optimize::OptimizeOptions;
 use crate::optimize::chains::{floats, own_attrs};
 use crate::tensor::{DType, Tensor};
 
@@ -44,7 +45,7 @@ fn tables_of(site: &Site) -> Option<Vec<Vec<usize>>> {
 }
 
 /// The constant tables that nothing reads but lookups among `nodes`.
-pub fn find(graph: &Graph, nodes: &[NodeId], precision: Precision) -> Result<Vec<Table>> {
+pub fn find(graph: &Graph, nodes: &[NodeId], options: &OptimizeOptions) -> Result<Vec<Table>> {
     let mut uses: BTreeMap<Vec<Port>, Vec<(NodeId, usize)>> = BTreeMap::new();
     for &id in nodes {
         for positions in graph.with_site(id, tables_of).flatten().unwrap_or_default() {
@@ -61,13 +62,13 @@ pub fn find(graph: &Graph, nodes: &[NodeId], precision: Precision) -> Result<Vec
         let is_free = |&shard: &Port| graph[shard.node].op() == "Const" && !graph[shard.node].pinned;
         let readers: usize = shards.iter().map(|&shard| graph.readers(shard).len()).sum();
         if shards.iter().all(is_free) && readers == uses.len() {
-            tables.extend(narrowed(graph, &shards, precision).transpose()?);
+            tables.extend(narrowed(graph, &shards, options).transpose()?);
         }
     }
     Ok(tables)
 }
 
-fn narrowed(graph: &Graph, shards: &[Port], precision: Precision) -> Option<Result<Table>> {
+fn narrowed(graph: &Graph, shards: &[Port], options: &OptimizeOptions) -> Option<Result<Table>> {
     let width = usize::try_from(graph.fact(*shards.first()?).dim(1).known()?).ok().filter(|&width| width > 0)?;
     let read = |&shard: &Port| {
         let is_matrix = graph.fact(shard).static_shape()?.get(1..) == Some(&[width]);
@@ -78,7 +79,7 @@ fn narrowed(graph: &Graph, shards: &[Port], precision: Precision) -> Option<Resu
     let elements: usize = values.iter().map(|values| values.len()).sum();
     (elements >= LEAST_ELEMENTS).then(|| {
         let shards: Vec<(Port, Tensor)> =
-            shards.iter().copied().zip(rows::narrowed(&values, width, precision)?).collect();
+            shards.iter().copied().zip(rows::narrowed(&values, width, options.precision, options.target)?).collect();
         let narrow_bytes = shards.iter().map(|(_, narrow)| narrow.bytes().len()).sum();
         Ok(Table { shards, bytes: [elements * size_of::<f32>(), narrow_bytes] })
     })
