@@ -255,6 +255,23 @@ fn a_shape_has_no_rows_for_being_copied_along_with_some() {
 }
 
 #[test]
+fn the_rows_of_an_input_that_is_also_a_table_are_not_independent() {
+    let mut model = Model::default();
+    let graph = &mut model.graph;
+    let inputs = [graph.input("x", DType::F32, &[-1, 2]), graph.input("ids", DType::I32, &[-1])];
+    let features = [r#"{"from":{"dense":{"values":1}}}"#];
+    let columns = [
+        r#"{"name":"rows","is":{"rows":{"feature":0,"table":{"shards":[0],"width":2},"count":1}}}"#,
+        r#"{"name":"x","is":{"copy":{"values":0,"width":2}}}"#,
+    ];
+    let results = [r#"{"columns":[0,1],"shape":[4]}"#];
+    let attrs = Attrs::new().with("features", features).with("columns", columns).with("results", results).with("N", 1);
+    let joined = graph.named("joined", "GraphfuseLookupGroup", &inputs, attrs);
+    graph.finish(joined);
+    assert!(!plan(&model).rows_are_independent());
+}
+
+#[test]
 fn rows_that_see_the_batch_are_not_independent() {
     assert!(session(&scaled_lookup(), true, 1).rows_are_independent());
     for op in ["Size", "Sum"] {

@@ -360,7 +360,12 @@ impl RowSource for Machine {
                 inputs.push(values);
             }
         }
-        Some(inputs)
+        // An input that is also a table or a matrix shows every row all of its rows.
+        let is_read_whole = |column: &Column| match column.is {
+            Kind::Product { matrix, .. } => inputs.contains(&matrix),
+            _ => column.is.table().is_some_and(|table| table.shards.iter().any(|shard| inputs.contains(shard))),
+        };
+        (!self.columns.iter().any(is_read_whole)).then_some(inputs)
     }
 
     fn measure(&self, inputs: Inputs) -> Result<[usize; 2]> {
