@@ -39,6 +39,8 @@ impl Product {
         add_parts(look, input, rank, MOST_LAYERS, &mut parts)?;
         (parts.last()?.rows.end == depth && (1..=MOST_WEIGHTS).contains(&depth.saturating_mul(columns)))
             .then_some(())?;
+        // The share of a part from outside the product's branch would run, and could fail, where that is not taken.
+        parts.iter().all(|part| look.0.guard(part.value).implies(look.0.node_guard(node))).then_some(())?;
 
         let sum =
             look.0[node].dependents().next().filter(|_| look.0[node].dependent_count() == 1).map(|sum| sum.port(0));
