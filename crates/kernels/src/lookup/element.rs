@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use crate::simd::{MAX_LANES, Simd, repeat};
+use crate::simd::{MAX_LANES, Simd, lowest_bits, repeat};
 
 pub trait Element: Pod + Send + Sync {
     /// How many elements follow each row, and hold the number that it is multiplied by.
@@ -15,6 +15,11 @@ pub trait Element: Pod + Send + Sync {
     #[inline(always)]
     fn scale(_row: &[Self]) -> f32 {
         1.0
+    }
+
+    #[inline(always)]
+    fn splat_scale<S: Simd>(s: S, row: &[Self]) -> S::Vector {
+        s.splat(Self::scale(row))
     }
 
     /// The start of `from`, with zeros in the lanes past its end.
@@ -119,8 +124,33 @@ impl Element for u8 {
 
     #[inline(always)]
     fn scale(row: &[u8]) -> f32 {
-        let lowest_bits = row.first_chunk().map_or(0, |&codes| u64::from_le_bytes(codes)) & 0x0101_0101_0101_0101;
-        // The product has the bit of byte `i` at 56 + `i`.
-        COMPACT_SCALES[(lowest_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize]
+        COMPACT_SCALES[usize::from(lowest_bits(first_codes(row)))]
+    }
+
+    #[inline(always)]
+    fn splat_scale<S: Simd>(s: S, row: &[u8]) -> S::Vector {
+        s.splat(COMPACT_SCALES[usize::from(s.lowest_bits(first_codes(row)))])
+    }
+}
+
+#[inline(always)]
+fn first_codes(row: &[u8]) -> u64 {
+    row.first_chunk().map_or(0, |&codes| u64::from_le_bytes(codes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::{Isa, with_simd};
+
+    #[test]
+    fn every_compact_scale_is_found_on_every_instruction_set() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for position in 0..=255u8 {
+            let row: [u8; SCALE_BITS] = std::array::from_fn(|at| random.u8(..) & !1 | position >> at & 1);
+            let want = (1.0 + f32::from(position % 8) / 8.0) * f32::from(position / 8).exp2() / (1 << 28) as f32;
+            assert_eq!(u8::scale(&row), want);
+            Isa::for_each(|isa| assert_eq!(with_simd!(isa, |s| s.lanes(u8::splat_scale(s, &row))[0]), want));
+        }
     }
 }

@@ -55,7 +55,7 @@ fn sum_bags<S: Simd, E: Element, const N: usize>(
             }
             // SAFETY: the values hold `count` rows.
             let row = unsafe { values.get_unchecked(id as usize * stride..).get_unchecked(..stride) };
-            let scale = s.splat(E::scale(row));
+            let scale = E::splat_scale(s, row);
             repeat!(v < N => sums[v] = s.mul_add(E::load(s, &row[v * S::LANES..]), scale, sums[v]));
         }
         if ids.is_empty() && how.filler.is_some_and(|filler| !how.zero_filled || filler as u64 >= count) {

@@ -87,6 +87,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.load(&lanes)
     }
 
+    /// Like [`lowest_bits`], in fewer instructions where there are such.
+    #[inline(always)]
+    fn lowest_bits(self, bytes: u64) -> u8 {
+        lowest_bits(bytes)
+    }
+
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -169,6 +175,15 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: no more than the slice is written.
         unsafe { self.write_up_to(to.as_mut_ptr(), to.len(), value) }
     }
+}
+
+const LOWEST_BITS: u64 = 0x0101_0101_0101_0101;
+
+/// Bit `i` is the lowest bit of byte `i`.
+#[inline(always)]
+pub fn lowest_bits(bytes: u64) -> u8 {
+    // The product has them side by side in its top byte.
+    ((bytes & LOWEST_BITS).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
 }
 
 /// Asks for the cache line at `address`, which may be any address at all.

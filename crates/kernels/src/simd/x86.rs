@@ -113,7 +113,8 @@ pub struct Avx512(());
 
 impl Avx512 {
     pub(super) fn detect() -> Option<Self> {
-        (Avx2::detect().is_some() && is_x86_feature_detected!("avx512f")).then_some(Self(()))
+        let has_both = is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("bmi2");
+        (Avx2::detect().is_some() && has_both).then_some(Self(()))
     }
 
     /// It was detected only together with AVX2.
@@ -148,6 +149,18 @@ impl Simd for Avx512 {
     unsafe fn read(self, from: *const f32) -> __m512 {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm512_loadu_ps(from) }
+    }
+
+    /// Not for AVX2, since `pext` is slow on AMD's processors before Zen 3.
+    #[inline(always)]
+    fn lowest_bits(self, bytes: u64) -> u8 {
+        let bits: u64;
+        // SAFETY: `self` proves that the CPU has BMI2. The instruction touches no memory, and picks eight bits.
+        unsafe {
+            std::arch::asm!("pext {}, {}, {}", lateout(reg) bits, in(reg) bytes, in(reg) super::LOWEST_BITS, options(pure, nomem, nostack, preserves_flags));
+            std::hint::assert_unchecked(bits < 256);
+        }
+        bits as u8
     }
 
     #[inline(always)]
